@@ -1,0 +1,42 @@
+"""Feint shows how your own classifier fails under attack.
+
+Names load on first use, so `import feint` does not import PyTorch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "api": ("attack", "evaluate", "verify"),
+    "errors": ("FeintWarning", "InputError"),
+    "models.normalize": ("normalized",),
+    "report.report": ("Report", "load", "save"),
+    "result": ("Result",),
+    "threats": ("L0", "L1", "L2", "Linf", "Pixels", "norm"),
+}
+_TOPICS = ("attacks", "autodiff")
+__all__ = [name for names in (*_HOMES.values(), _TOPICS) for name in names]
+
+if TYPE_CHECKING:
+    from feint import attacks, autodiff
+    from feint.api import attack, evaluate, verify
+    from feint.errors import FeintWarning, InputError
+    from feint.models.normalize import normalized
+    from feint.report.report import Report, load, save
+    from feint.result import Result
+    from feint.threats import L0, L1, L2, Linf, Pixels, norm
+
+
+def __getattr__(name: str) -> Any:
+    if name in _TOPICS:
+        return import_module(f"feint.{name}")
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"feint.{module}"), name)
+    raise AttributeError(f"module 'feint' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

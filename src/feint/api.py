@@ -1,0 +1,88 @@
+"""The public calls."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from feint import checks
+from feint.attacks.search import Attack
+from feint.errors import FeintWarning
+from feint.evaluation import findings, jobs
+from feint.evaluation.engine import EFFORTS
+from feint.evaluation.run import Run
+from feint.options import Options
+from feint.report.report import Report
+from feint.result import Result
+from feint.threats.norms import Threat
+
+
+def evaluate(
+    model: Any,
+    x: Any,
+    y: Any,
+    threat: Threat,
+    *,
+    effort: str = "standard",
+    also: Attack | Sequence[Attack] = (),
+    **options: Any,
+) -> Report:
+    """Measures a classifier's accuracy under the strongest attack that Feint can make.
+
+    Args:
+        model: A `torch.nn.Module`, or a function from a batch to logits or probabilities.
+        x: A tensor or array with one sample, of any shape, per row.
+        y: The labels: flat, a column or one-hot. `None` takes the model's predictions.
+        threat: What the attacker may do, such as `feint.Linf(8 / 255)`.
+        effort: `"quick"`, `"standard"` or `"thorough"`.
+        also: More attacks. A sample survives only if it survives all of them.
+        **options: Any of `feint.options.Options`.
+
+    >>> import torch, feint
+    >>> x, y = torch.tensor([[0.9, 0.1], [0.6, 0.4]]), [0, 0]
+    >>> report = feint.evaluate(torch.nn.Identity(), 2 * x, y, feint.Linf(0.3, domain=(0, 2)))
+    >>> report.clean_accuracy, report.robust_accuracy
+    (1.0, 0.5)
+    """
+    checks.one_of("effort", effort, EFFORTS)
+    run = Run(model, x, y, threat, Options.of(options))
+    also = also if isinstance(also, list | tuple) else [also]
+    result = run.complete(jobs.default_search(threat, effort, also))
+    return Report(replace(result, settings=result.settings | {"effort": effort}))
+
+
+def attack(
+    model: Any, x: Any, y: Any, threat: Threat, method: Attack | None = None, **options: Any
+) -> Result:
+    """Looks for an adversarial example of each sample.
+
+    Without a `method` it runs what `evaluate` would. The arguments are as there.
+
+    >>> import torch, feint
+    >>> x, threat = torch.tensor([[1.5, 1.0]]), feint.Linf(0.5, domain=(0, 2))
+    >>> feint.attack(torch.nn.Identity(), x, [0], threat, feint.attacks.FGSM()).adversarial
+    tensor([[1.0000, 1.5000]])
+    """
+    run = Run(model, x, y, threat, Options.of(options))
+    if method is None:
+        return run.complete(jobs.default_search(threat, "standard"))
+    result = run.complete(jobs.named_attack(method, threat))
+    useless = findings.USELESS_FOR_METHOD.format(method=result.settings["method"])
+    if useless in result.findings:
+        warnings.warn(useless, FeintWarning, stacklevel=2)
+    return result
+
+
+def verify(model: Any, x: Any, examples: Any, y: Any, threat: Threat, **options: Any) -> Result:
+    """Judges examples from anywhere, one for each sample of `x`.
+
+    An example that oversteps the threat by float noise is rounded inwards first. One that
+    oversteps it by more is no success.
+
+    >>> import torch, feint
+    >>> x, examples = torch.tensor([[1.5, 1.0]] * 2), torch.tensor([[1.1, 1.4], [0.5, 1.4]])
+    >>> feint.verify(torch.nn.Identity(), x, examples, [0, 0], feint.Linf(0.5, domain=None)).success
+    array([ True, False])
+    """
+    run = Run(model, x, y, threat, Options.of(options))
+    return run.complete(jobs.verification(run.space, examples))

@@ -1,0 +1,15 @@
+"""The named attacks, and the parts that they are made of."""
+
+from feint.attacks.descent import Descent, at_input, at_random
+from feint.attacks.fixed_budget import APGD, BIM, FGSM, MIFGSM, PGD
+from feint.attacks.gradients import Averaged, Backprop, FiniteDifferences, ScoresOnly
+from feint.attacks.objectives import DLR, CrossEntropy, LogOdds, Margin
+from feint.attacks.search import Attack, Search
+from feint.attacks.square import Square
+from feint.attacks.steps import Adaptive, Annealed, Momentum, Steepest
+
+__all__ = [
+    "APGD", "BIM", "DLR", "FGSM", "MIFGSM", "PGD", "Adaptive", "Annealed", "Attack", "Averaged",
+    "Backprop", "CrossEntropy", "Descent", "FiniteDifferences", "LogOdds", "Margin", "Momentum",
+    "ScoresOnly", "Search", "Square", "Steepest", "at_input", "at_random",
+]

@@ -1,0 +1,116 @@
+"""What an attack works with: a block of samples, the model, and the judge."""
+
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feint.judge import Judge, best_per_row
+from feint.models.network import Loss, Modes
+from feint.progress import Progress
+
+
+class Search:
+    """One block of samples under attack.
+
+    Samples are named by `rows`, a tensor of positions in the block that may repeat. `delta`
+    holds one flattened perturbation for each.
+
+    Attributes:
+        region: The inputs, and the perturbations that the threat allows.
+        goal: The label to leave or the target to reach.
+        shape, channel_axis: The layout of a sample before it was flattened.
+        generator: The only source of randomness that an attack may use.
+        attempt: Per sample, the end of the run that came closest.
+        searched: Whether the sample has had a real search, so that it can be a survivor.
+    """
+
+    def __init__(
+        self,
+        judge: Judge,
+        shape: tuple[int, ...],
+        channel_axis: int | None,
+        seed: int,
+        progress: Progress,
+    ) -> None:
+        self.judge, self.model, self.budget = judge, judge.model, judge.budget
+        self.goal, self.shape, self.channel_axis = judge.goal, shape, channel_axis
+        self.region = judge.block.region(self.model.device, self.model.dtype)
+        self.generator = torch.Generator(self.model.device).manual_seed(seed)
+        self.progress = progress
+        self.attempt = torch.zeros_like(self.region.origin)
+        self.closest = torch.full_like(judge.clearance, torch.inf)
+        self.searched = self.region.pinned()
+        judge.open &= ~self.searched
+        self.findings: list[str] = []
+        self.details: dict[str, np.ndarray] = {}
+
+    def open_rows(self) -> Tensor:
+        """The samples whose outcome can still change."""
+        return self.judge.open.nonzero()[:, 0]
+
+    def logits(self, rows: Tensor, delta: Tensor) -> Tensor:
+        """Logits at the perturbed inputs: NaN for a sample that has no queries or time left."""
+        allowed = self.budget.allows(rows, 1 + self.judge.draws)
+        logits = self.judge.clean_logits.new_full((len(rows), self.model.reading.class_count), torch.nan)
+        if allowed.any():
+            points = self.region.origin[rows] + delta.flatten(1)
+            logits[allowed] = self.query(rows[allowed], points[allowed])
+        return logits
+
+    def propose(self, rows: Tensor, delta: Tensor, method: str) -> Tensor:
+        """Hands perturbations to the judge, which first projects them into the region."""
+        self.searched[rows[self.budget.allows(rows, self.judge.draws, verdict=True)]] = True
+        delta = self.region[rows].project(delta.flatten(1).to(self.attempt).nan_to_num(0))
+        self.record(rows, delta, self.closest[rows])
+        return self.judge.submit(rows, delta, method)
+
+    def query(self, rows: Tensor, points: Tensor, *, rough: bool = False) -> Tensor:
+        """Logits at whole inputs, for callers that have asked the budget first."""
+        self.budget.charge(rows)
+        return self.model.logits(points, rough=rough)
+
+    def differentiate(
+        self, rows: Tensor, points: Tensor, loss: Loss, modes: Modes = (), *, rough: bool = False
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        self.budget.charge(rows)
+        return self.model.gradient(points, loss, modes, rough=rough)
+
+    def record(self, rows: Tensor, delta: Tensor, closeness: Tensor) -> None:
+        """Keeps the perturbations that are at least as close as their sample's attempt."""
+        closeness = closeness.nan_to_num(torch.inf, torch.inf)
+        best = best_per_row(rows, closeness)
+        best = best[closeness[best] <= self.closest[rows[best]]]
+        self.attempt[rows[best]], self.closest[rows[best]] = delta[best], closeness[best]
+
+
+@runtime_checkable
+class Attack(Protocol):
+    """Anything that proposes candidates to the judge.
+
+    It may also say what it serves, in the attributes that `Method` lists.
+    """
+
+    def run(self, search: Search) -> None: ...
+
+
+class Method:
+    """The base of Feint's own attacks.
+
+    Attributes:
+        needs: `"gradients"` or `"scores"`.
+        norms: The names of the threats that it serves.
+        minimal: Whether it looks for the smallest perturbation, and so needs no eps.
+    """
+
+    needs = "gradients"
+    norms: tuple[str, ...] = ("Linf", "L2")
+    minimal = False
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def run(self, search: Search) -> None:
+        raise NotImplementedError

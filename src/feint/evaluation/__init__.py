@@ -1,0 +1,1 @@
+"""Diagnoses a model and spends the budget on it."""

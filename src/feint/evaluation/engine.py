@@ -1,0 +1,105 @@
+"""The default search for a given eps."""
+
+from dataclasses import dataclass
+
+import torch
+
+from feint.attacks.fixed_budget import APGD
+from feint.attacks.search import Method, Search
+from feint.evaluation import findings
+from feint.evaluation.black_box import FULL_QUERIES, BlackBox
+from feint.evaluation.diagnosis import describe_outputs, find_routes
+from feint.evaluation.halving import Halving, Rung
+from feint.evaluation.pairs import Pairs, lowest
+from feint.evaluation.recipes import recipes
+
+EFFORTS = ("quick", "standard", "thorough")
+
+_QUICK = (Rung(12, 0.15, 8),)
+_STANDARD = (
+    Rung(10, 1, 24),
+    Rung(30, 0.2, 10, rounds=3),
+    Rung(80, 0.03, 4, rounds=6, patience=2),
+)
+_THOROUGH = (
+    Rung(30, 3, 64, rounds=2, patience=2),
+    Rung(100, 0.4, 32, rounds=6, patience=2),
+    Rung(300, 0.04, 12, rounds=10, patience=4),
+)
+
+
+@dataclass(frozen=True)
+class Engine(Method):
+    """Diagnoses the model, then spends passes where they can change the answer.
+
+    A thorough search is a standard one and then more, so it never leaves more survivors.
+    """
+
+    effort: str = "standard"
+
+    needs = "scores"
+
+    def run(self, search: Search) -> None:
+        if not search.judge.open.any():
+            return
+        describe_outputs(search)
+        pairs = Pairs(search)
+        black_box = BlackBox(search, pairs)
+        budget, pinned = search.budget, search.searched.clone()
+        blind = search.judge.open.clone()
+        competent = torch.zeros_like(blind)
+        halving = None
+
+        if routes := find_routes(search):
+            halving = Halving(search, pairs, recipes(routes))
+            halving.open()
+            # Under a cap, the race would take from some samples what their minimum search needs.
+            if not budget.limited:
+                halving.race()
+            halving.try_rivals()
+            competent = ~budget.starved
+            if budget.limited:
+                halving.race()
+            _climb(halving, _QUICK if self.effort == "quick" else _STANDARD, self._share)
+            blind = search.judge.open & ~search.searched
+            competent &= search.searched
+            if blind.any():
+                search.findings.append(findings.SOME_WITHOUT_GRADIENT)
+            elif black_box.beats_gradients():
+                search.findings.append(findings.MISLEADING)
+                blind = search.judge.open.clone()
+
+        if blind.any():
+            black_box.minimum_search(blind)
+            had_minimum = blind & ~budget.starved
+            black_box.full_search(blind, FULL_QUERIES // (5 if self.effort == "quick" else 1))
+            if (had_minimum & search.judge.open & ~black_box.moved & ~competent).any():
+                search.findings.append(findings.FLAT)
+            competent |= had_minimum & black_box.moved
+
+        if self.effort == "thorough":
+            _go_further(search, pairs, halving, black_box)
+        search.searched = competent | pinned
+
+    @property
+    def _share(self) -> float:
+        return 0.1 if self.effort == "thorough" else 0.9
+
+
+def _climb(halving: Halving, rungs: tuple[Rung, ...], share_of_progress: float) -> None:
+    for done, rung in enumerate(rungs):
+        halving.climb(rung, share_of_progress / (len(rungs) - done))
+
+
+def _go_further(search: Search, pairs: Pairs, halving: Halving | None, black_box: BlackBox) -> None:
+    """Longer rungs, and AutoAttack's own methods as a second opinion."""
+    if halving is None:
+        black_box.full_search(search.judge.open.clone(), 4 * FULL_QUERIES)
+        return
+    _climb(halving, _THOROUGH, 0.4)
+    if search.judge.draws == 1:
+        for method in (APGD(), APGD(rivals=2)):
+            method.run(search)
+    search.progress.stage("Square on the nearest survivors", 0.9)
+    nearest = lowest(pairs.left().amin(1), max(8, len(search.open_rows()) // 10))
+    black_box.square(nearest.nonzero()[:, 0], FULL_QUERIES)

@@ -1,0 +1,71 @@
+"""Ranks (sample, rival class) pairs by how near they have come to breaking."""
+
+import torch
+from torch import Tensor
+
+from feint.attacks.search import Search
+from feint.attacks.walk import Walk
+from feint.goal import Goal
+
+RIVALS = 9
+
+
+class Pairs:
+    """The least lead of each sample's label over each other class, at any point tried.
+
+    A targeted search has one pair per sample, and its lead is the margin.
+    """
+
+    def __init__(self, search: Search) -> None:
+        self._search = search
+        self._targeted = search.goal.target is not None
+        self._least = self._leads(search.judge.clean_logits, search.goal)
+        self._clean = self._least.abs() + search.judge.clearance[:, None]
+
+    def _leads(self, logits: Tensor, goal: Goal) -> Tensor:
+        if self._targeted:
+            return goal.margin(logits)[:, None]
+        own, others = goal.split(logits)
+        return own[:, None] - others
+
+    def observe(self, walk: Walk, logits: Tensor) -> None:
+        if walk.rough and walk.search.model.has_half_copy:
+            return
+        leads = self._leads(logits, walk.goal).nan_to_num(torch.inf, torch.inf)
+        self._least.scatter_reduce_(0, walk.rows[:, None].expand_as(leads), leads, "amin")
+
+    def least(self) -> Tensor:
+        """Each sample's least margin."""
+        return self._least.amin(1)
+
+    def left(self) -> Tensor:
+        """Per sample and rival, the share of the clean lead that is left; inf once it is moot."""
+        left = (self._least / self._clean).nan_to_num(torch.inf, torch.inf)
+        return left.where(self._search.judge.open[:, None], torch.inf)
+
+    def nearest_rivals(self, count: int = RIVALS) -> Tensor:
+        """A flag on each open sample's nearest rivals. Their count does not grow with the classes."""
+        nearest = self._least.topk(min(count, self._least.shape[1]), largest=False).indices
+        flags = torch.zeros_like(self._least, dtype=torch.bool).scatter_(1, nearest, True)
+        return flags & self.left().isfinite()
+
+    def lanes(self, flags: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The flagged pairs as rows and rivals, each sample's nearest rival before any second."""
+        rows, rivals = flags.nonzero().T
+        order = self.left()[rows, rivals].argsort(stable=True)
+        return rows[order], None if self._targeted else rivals[order]
+
+
+def lowest(values: Tensor, count: int) -> Tensor:
+    """Flags the least finite values."""
+    order = values.flatten().argsort(stable=True)[:count]
+    flags = torch.zeros(values.numel(), dtype=torch.bool, device=values.device)
+    flags[order] = True
+    return flags.view_as(values) & values.isfinite()
+
+
+def spread_over(values: Tensor, count: int) -> Tensor:
+    """The positions of up to `count` finite values, evenly spaced from the least to the greatest."""
+    order = values.argsort(stable=True)[: int(values.isfinite().sum())]
+    places = torch.linspace(0, len(order) - 1, min(count, len(order)), device=values.device)
+    return order[places.round().long()]

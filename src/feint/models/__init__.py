@@ -1,0 +1,1 @@
+"""Users' models, taken as they are, and the fast gradient path."""

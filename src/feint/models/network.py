@@ -1,0 +1,334 @@
+"""The adapter for PyTorch modules and plain functions."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from feint.errors import InputError
+from feint.models import tuning
+from feint.models.borrowing import Loan, seeded
+from feint.models.bridging import Bridge
+from feint.models.outputs import LABELS_ONLY, Reading, as_scores, infer_reading, unwrap
+from feint.models.watch import Watch
+from feint.threats.space import Space
+
+Loss = Callable[[Tensor, slice], Tensor]  # (a batch's logits, its place in the call) -> losses
+Modes = Sequence[Callable[[], TorchFunctionMode]]
+
+_FIRST_BATCH = 4
+# Values in a batch's widest activation. On a CPU, more than this falls out of the cache.
+_WIDEST = {"cpu": 2**21, "cuda": 2**27}
+_LARGEST_BATCH = {"cpu": 512, "cuda": 16384}
+_OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory", re.IGNORECASE)
+_MISFIT = re.compile("shape|size|dimension|channels|dtype", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Route:
+    """One way to call the model: itself or a copy, and what it is fed."""
+
+    call: Callable[[Any], Any]
+    dtype: torch.dtype
+    numpy: bool = False
+
+
+class Network:
+    """Runs a model in batches, on flattened samples, and counts the passes.
+
+    `scores` always calls the user's own model. `logits` and `gradient` serve searches, and
+    may use a faster copy.
+
+    Attributes:
+        dtype: The precision of searches.
+        rounding: The relative rounding error of the model's own arithmetic.
+    """
+
+    reading: Reading
+
+    def __init__(
+        self,
+        model: Any,
+        space: Space,
+        loan: Loan,
+        *,
+        device: torch.device | None,
+        batch_size: int | None,
+        outputs: str | None,
+        threshold: float | None,
+    ) -> None:
+        _check_kind(model)
+        if outputs == "labels":
+            raise InputError(LABELS_ONLY)
+        self.model, self.shape, self._loan = model, space.shape, loan
+        self._read = partial(infer_reading, outputs=outputs, threshold=threshold)
+        self.batch_size = batch_size or 0
+        self.forwards = self.gradients = 0
+
+        as_floats = space.dtype if space.dtype.is_floating_point else torch.float32
+        self.device = space.x.device if isinstance(space.x, Tensor) else torch.device("cpu")
+        if isinstance(model, nn.Module):
+            loan.borrow(model)
+            state = chain(model.parameters(), model.buffers())
+            weights = next((tensor for tensor in state if tensor.is_floating_point()), None)
+            self._own = _Route(model, as_floats if weights is None else weights.dtype)
+            self.device = self.device if weights is None else weights.device
+            if device is not None and device != self.device:
+                loan.move(model, self.device, device)
+        else:
+            dtype = as_floats if space.levels > 1 else space.dtype
+            self._own = _Route(model, dtype, numpy=not isinstance(space.x, Tensor))
+            if isinstance(owner := getattr(model, "__self__", None), nn.Module):
+                loan.borrow(owner)
+        self.device = device or self.device
+        self._floats = self._own.dtype if self._own.dtype.is_floating_point else as_floats
+        self.dtype = torch.promote_types(self._floats, torch.float32)
+        self.rounding = max(torch.finfo(self._floats).eps, torch.finfo(self.dtype).eps)
+
+        self._copy: _Route | None = None
+        self._half_copy: _Route | None = None
+        self._widest = 32 * math.prod(self.shape)
+        self.unsquashed = False
+        self._known = False
+
+    @property
+    def is_locked(self) -> bool:
+        """Whether weights were made under inference_mode, so that only a copy has gradients."""
+        return any(p.is_inference() for m in self._loan.modules.values() for p in m.parameters(False))
+
+    @property
+    def has_half_copy(self) -> bool:
+        return self._half_copy is not None
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether a pass costs enough arithmetic for half precision to pay."""
+        return self._widest >= 2**14
+
+    def scores(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The user's own model's scores, and the same as logits."""
+        self.forwards += len(points)
+        if not self._known:
+            return self._get_to_know(points)
+        scores, logits = self._in_batches(points, lambda batch, _: self._run(self._own, batch))
+        return scores, logits
+
+    def logits(self, points: Tensor, *, rough: bool = False) -> Tensor:
+        self.forwards += len(points)
+
+        def run(batch: Tensor, _: slice) -> tuple[Tensor]:
+            return self._on_fastest(self._own, rough, lambda route: self._run(route, batch)[1:])
+
+        return self._in_batches(points, run)[0]
+
+    def gradient(
+        self, points: Tensor, loss: Loss, modes: Modes = (), *, rough: bool = False
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits, losses, and the losses' gradients: finite, and 0 where there is none."""
+        self.gradients += len(points)
+
+        def run(batch: Tensor, place: slice) -> tuple[Tensor, Tensor, Tensor]:
+            def differentiate(route: _Route) -> tuple[Tensor, Tensor, Tensor]:
+                leaf = batch.detach().requires_grad_()
+                with torch.enable_grad():
+                    logits = self._run(route, leaf, modes)[1]
+                    losses = loss(logits, place)
+                    total = losses.sum()
+                if not total.requires_grad:
+                    return logits, losses, torch.zeros_like(batch)
+                (slope,) = torch.autograd.grad(total, leaf, materialize_grads=True)
+                return logits.detach(), losses.detach(), slope.detach()
+
+            return self._on_fastest(_Route(self.model, self._floats), rough, differentiate)
+
+        logits, losses, slopes = self._in_batches(points, run)
+        return logits, losses, slopes.nan_to_num(0, 1e18, -1e18)
+
+    def tune(self, points: Tensor, expected: Tensor, *, half: bool) -> None:
+        """Makes the fastest copies that give the `expected` logits. It is fine if none does."""
+        if not isinstance(self.model, nn.Module):
+            return
+        half_dtype = tuning.half_dtype(self.device) if half and self.rounding < 1e-6 else None
+        if not (tuning.worth_copying(self.model) or half_dtype or self.is_locked):
+            return
+        batch = self._feed(self._own, points)
+
+        def fold(model: nn.Module) -> None:
+            if any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in model.modules()):
+                self.forwards += 1
+                tuning.fold_batch_norms(model, batch[:1].clone())
+
+        layout, first = tuning.use_channels_last, tuning.speed_up_first_layers
+        for changes in ((fold, layout, first), (fold, first), (layout, first), ()):
+            self._copy = self._faithful_copy(self._own, changes, points, expected, 1e-3)
+            if self._copy is not None:
+                break
+        if self._copy is not None and half_dtype is not None:
+            half_route = _Route(self._copy.call, half_dtype)
+            cast = [lambda model: model.to(half_dtype)]
+            self._half_copy = self._faithful_copy(half_route, cast, points, expected, 0.1)
+
+    def _faithful_copy(
+        self,
+        route: _Route,
+        changes: Sequence[Callable[[nn.Module], Any]],
+        points: Tensor,
+        expected: Tensor,
+        tolerance: float,
+    ) -> _Route | None:
+        # Whatever a model does to resist copying, the answer is the same: use the original.
+        with suppress(Exception), seeded(0):
+            assert isinstance(route.call, nn.Module)
+            model = tuning.frozen_copy(route.call)
+            for change in changes:
+                change(model)
+            route = _Route(model, route.dtype)
+            self.forwards += len(points)
+            with torch.enable_grad():
+                logits = self._run(route, points.to(self.dtype).requires_grad_())[1]
+            spread = expected.amax(1) - expected.amin(1)
+            allowed = tolerance * spread.max() + 4 * self.rounding * expected.abs().max()
+            if (logits.detach() - expected).abs().max() <= allowed:
+                return route
+        return None
+
+    def _on_fastest(self, own: _Route, rough: bool, work: Callable[[_Route], Any]) -> Any:
+        for name in ("_half_copy", "_copy")[not rough :]:
+            if (route := getattr(self, name)) is not None:
+                try:
+                    return work(route)
+                except RuntimeError as error:
+                    if _is_out_of_memory(error):
+                        raise
+                    setattr(self, name, None)
+        return work(own)
+
+    def _feed(self, route: _Route, points: Tensor) -> Any:
+        if points.is_floating_point() and not route.dtype.is_floating_point:
+            points = points.round()
+        # A copy, since the model may write to its input.
+        batch = points.to(self.device, route.dtype, copy=True).reshape(len(points), *self.shape)
+        return batch.cpu().numpy() if route.numpy else batch
+
+    def _call(
+        self, route: _Route, points: Tensor, modes: Sequence[TorchFunctionMode], watch: Watch | None
+    ) -> tuple[Tensor, str | None, Tensor | None]:
+        """Scores, the model's last step, and what went into that step if it squashes."""
+        batch = self._feed(route, points)
+        with ExitStack() as stack:
+            for mode in (*modes, watch) if watch else modes:
+                stack.enter_context(mode)
+            output = unwrap(route.call(batch))
+        ending, source = watch.ending(output) if watch else (None, None)
+        scores = as_scores(output, len(points))
+        for mode in modes:
+            if isinstance(mode, Bridge):
+                scores = mode.rejoin(scores)
+        if source is not None:
+            source = source.reshape(scores.shape).to(self.device, scores.dtype)
+        return scores.to(self.device), ending, source
+
+    def _run(self, route: _Route, points: Tensor, modes: Modes = ()) -> tuple[Tensor, Tensor]:
+        watch = Watch() if self.unsquashed else None
+        scores, _, source = self._call(route, points, [mode() for mode in modes], watch)
+        return scores, self.reading.logits(scores, source).to(self.dtype)
+
+    def _get_to_know(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The first scores, which also settle the batch size and how outputs are read."""
+        endings = []
+
+        def run(batch: Tensor, _: slice) -> tuple[Tensor, Tensor]:
+            watch = Watch()
+            with self._loan.borrowing_whatever_runs():
+                scores, ending, source = self._call(self._own, batch, (), watch)
+            endings.append(ending)
+            self._widest = watch.widest // len(batch) or self._widest
+            return scores, scores if source is None else source
+
+        chosen, self.batch_size = self.batch_size, min(self.batch_size or _FIRST_BATCH, _FIRST_BATCH)
+        parts = [self._first_call(points[:_FIRST_BATCH], run)]
+        if self.batch_size == min(chosen or _FIRST_BATCH, _FIRST_BATCH):
+            kind = "cpu" if self.device.type == "cpu" else "cuda"
+            fitting = max(_FIRST_BATCH, _WIDEST[kind] // self._widest)
+            self.batch_size = chosen or min(fitting, _LARGEST_BATCH[kind])
+        if len(points) > _FIRST_BATCH:
+            parts.append(self._in_batches(points[_FIRST_BATCH:], run))
+        scores, sources = (torch.cat(part) for part in zip(*parts, strict=True))
+
+        self._known = True
+        self.reading = reading = self._read(scores, endings[0])
+        if endings[0] not in (None, "linear") and (reading.probabilities or not reading.threshold):
+            plain = reading.logits(scores)
+            chosen_logit = plain.gather(1, reading.logits(scores, sources).argmax(1, keepdim=True))
+            self.unsquashed = not (chosen_logit[:, 0] < plain.amax(1)).any()
+        return scores, reading.logits(scores, sources if self.unsquashed else None).to(self.dtype)
+
+    def _first_call(self, points: Tensor, run: Callable[[Tensor, slice], Any]) -> list[Tensor]:
+        routes = [self._own]
+        if self._own.numpy:  # A function written for tensors may come with an array.
+            routes += [_Route(self.model, dtype) for dtype in {self._floats: 0, torch.float32: 0}]
+        errors = []
+        for self._own in routes:
+            try:
+                answer = self._in_batches(points, run)
+            except InputError:
+                raise
+            except Exception as error:
+                errors.append(error)
+            else:
+                self._floats = self._own.dtype if errors else self._floats
+                return answer
+        if not _MISFIT.search(str(errors[0])):
+            raise errors[0]
+        raise InputError(
+            f"The model failed on samples shaped {self.shape}: {errors[0]} Give x the shape that "
+            "the model takes. For images that is often (samples, channels, height, width)."
+        ) from errors[0]
+
+    def _in_batches(self, points: Tensor, work: Callable[[Tensor, slice], Any]) -> list[Tensor]:
+        parts, start = [], 0
+        while start < len(points):
+            left = len(points) - start
+            place = slice(start, start + math.ceil(left / math.ceil(left / self.batch_size)))
+            try:
+                parts.append(work(points[place], place))
+                start = place.stop
+            except (RuntimeError, MemoryError) as error:
+                if place.stop - start == 1 or not _is_out_of_memory(error):
+                    raise
+                self.batch_size = (place.stop - start) // 2
+        if len(parts) == 1:
+            return list(parts[0])
+        return [torch.cat(part) for part in zip(*parts, strict=True)]
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    kinds = (MemoryError, torch.OutOfMemoryError)
+    return isinstance(error, kinds) or bool(_OUT_OF_MEMORY.search(str(error)))
+
+
+def _check_kind(model: Any) -> None:
+    build = "Build the network, call its load_state_dict(weights), and pass the network."
+    if isinstance(model, Mapping):
+        raise InputError(f"model is a checkpoint that holds weights only, not a model. {build}")
+    if isinstance(model, str | os.PathLike):
+        raise InputError(
+            f"model is a path, {os.fspath(model)!r}. Feint does not open checkpoints, since "
+            f"loading one can run code, and most hold weights only. {build}"
+        )
+    if isinstance(model, type):
+        raise InputError(f"model is the class {model.__name__}; pass a trained instance of it.")
+    if not callable(model):
+        raise InputError(
+            "model must be a torch.nn.Module or a function from a batch to scores, such as an "
+            f"estimator's predict_proba, not a {type(model).__name__}."
+        )

@@ -1,0 +1,61 @@
+"""Watches one call of a model, without changing it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+_SQUASHING = {"softmax", "log_softmax", "sigmoid", "tanh"}
+_LINEAR = {"linear", "matmul", "addmm", "mm", "mv", "conv1d", "conv2d"}
+_ORDER_KEEPING = {
+    *("log", "exp", "to", "float", "double", "cpu", "detach", "numpy", "clone", "contiguous"),
+    *("view", "reshape", "flatten", "squeeze", "unsqueeze"),
+}
+
+
+def operation(func: Callable[..., Any]) -> str:
+    """One name for an operation, whether called as a function, a method or in place."""
+    name = getattr(func, "__name__", "").partition(".")[0]
+    return name.strip("_").removeprefix("special_").replace("expit", "sigmoid")
+
+
+class Watch(TorchFunctionMode):
+    """Notes the model's widest activation and its last step.
+
+    A final softmax or sigmoid rounds to exactly 0 and 1, and no logarithm brings the logits
+    back. So they are picked up on their way in.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.widest = 0
+        self._last_output: Any = None
+        self._last_step: tuple[str | None, Tensor | None] = (None, None)
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name = operation(func)
+        first = args[0] if args else None
+        # The copy guards against a squashing step that works in place.
+        source = first.clone() if name in _SQUASHING and _is_flat(first) else None
+        output = func(*args, **(kwargs or {}))
+        if source is not None or name in _LINEAR:
+            self._last_output = output
+            self._last_step = ("linear" if source is None else name, source)
+        elif first is self._last_output and name in _ORDER_KEEPING:
+            self._last_output = output
+        elif output is self._last_output:
+            self._last_output = None
+        if name in _LINEAR and isinstance(output, Tensor):
+            self.widest = max(self.widest, output.numel())
+        return output
+
+    def ending(self, output: Any) -> tuple[str | None, Tensor | None]:
+        """The step that made `output`, and what went into it if it squashes."""
+        return self._last_step if output is self._last_output else (None, None)
+
+
+def _is_flat(value: Any) -> bool:
+    return isinstance(value, Tensor) and sum(size > 1 for size in value.shape[1:]) <= 1

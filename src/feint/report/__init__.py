@@ -1,0 +1,1 @@
+"""Reports: accuracies, text, tables and plots."""

@@ -1,0 +1,111 @@
+"""The container: a zip file of JSON and safetensors members. Nothing in it is ever run."""
+
+import json
+import os
+import uuid
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from feint.errors import InputError
+from feint.threats.arrays import as_tensor
+
+VERSION = 1
+
+Part = dict[str, Any]  # JSON values, with tensors and arrays at any depth
+
+
+def write(path: Path, kind: str, run: Part, blocks: Iterable[Part]) -> None:
+    """Writes atomically: a reader sees the old file or the new one, whatever happens."""
+    path = path.resolve()
+    if path.is_dir() or not path.parent.is_dir():
+        problem = "is a folder" if path.is_dir() else "is in a folder that does not exist"
+        raise InputError(f"Cannot save to {path}: it {problem}.")
+    draft = path.with_name(f".feint-{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if path.exists():  # A private file stays private.
+                draft.chmod(path.stat().st_mode)
+            with zipfile.ZipFile(file, "w") as archive:
+                header = {"format": "feint", "version": VERSION, "kind": kind}
+                archive.writestr("format.json", json.dumps(header))
+                _write_part(archive, "run", run)
+                for index, block in enumerate(blocks):
+                    _write_part(archive, f"blocks/{index}", block)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[tuple[str, Part, list[Part]]]:
+    """The kind, the run and its blocks. A fault in what they hold becomes an `InputError`."""
+    if not path.is_file():
+        raise InputError(f"There is no file at {path}.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
+                # Without compression, a file cannot take much more memory than disk.
+                raise ValueError("its members are compressed")
+            header = json.loads(archive.read("format.json"))
+            if header["version"] > VERSION:
+                raise InputError(
+                    f"{path} is in format version {header['version']}, and this Feint reads up "
+                    f"to version {VERSION}. Upgrade Feint."
+                )
+            count = sum(n.startswith("blocks/") and n.endswith(".json") for n in archive.namelist())
+            blocks = [_read_part(archive, f"blocks/{index}") for index in range(count)]
+            yield header["kind"], _read_part(archive, "run"), blocks
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(
+            f"{path} is not a run that Feint saved, or it is damaged ({error})."
+        ) from error
+
+
+_DAMAGE = (
+    *(zipfile.BadZipFile, safetensors.SafetensorError, EOFError, OSError, RuntimeError),
+    *(LookupError, ValueError, TypeError),
+)
+
+
+def _write_part(archive: zipfile.ZipFile, name: str, part: Part) -> None:
+    tensors: dict[str, Tensor] = {}
+
+    def encode(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, np.ndarray) and value.dtype.kind == "U":
+            return {"$text": value.tolist()}
+        key = str(len(tensors))
+        tensors[key] = as_tensor(value).cpu()
+        return {"$tensor" if isinstance(value, Tensor) else "$array": key}
+
+    archive.writestr(f"{name}.json", json.dumps(part, default=encode))
+    archive.writestr(f"{name}.safetensors", safetensors.torch.save(tensors))
+
+
+def _read_part(archive: zipfile.ZipFile, name: str) -> Part:
+    tensors = safetensors.torch.load(archive.read(f"{name}.safetensors"))
+
+    def decode(value: dict[str, Any]) -> Any:
+        match value:
+            case {"$text": text}:
+                return np.array(text, dtype=str)
+            case {"$tensor": key}:
+                return tensors[key]
+            case {"$array": key}:
+                return tensors[key].numpy()
+        return value
+
+    return json.loads(archive.read(f"{name}.json"), object_hook=decode)

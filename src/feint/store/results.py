@@ -1,0 +1,55 @@
+"""A `Result` as a run and its blocks."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from feint.errors import InputError
+from feint.result import PER_SAMPLE, Cost, Result, concatenate
+from feint.store import archive
+from feint.threats.norms import NORMS, Pixels, Threat
+from feint.threats.space import block_spans
+
+
+def write_result(path: Path, kind: str, result: Result) -> None:
+    run = {
+        "samples": len(result),
+        "threat": _threat_fields(result.threat),
+        "classes": result.classes,
+        "cost": asdict(result.cost),
+        "findings": result.findings,
+        "settings": result.settings,
+    }
+    archive.write(path, kind, run, _blocks(result))
+
+
+def read_result(path: Path) -> tuple[str, Result]:
+    """The kind of run, and its result."""
+    with archive.reading(path) as (kind, run, blocks):
+        shared = {"threat": _threat(run["threat"]), "classes": run["classes"]}
+        shared |= {"findings": run["findings"], "settings": run["settings"]}
+        costs = [Cost(**run["cost"])] + [Cost()] * len(blocks)
+        result = concatenate(
+            [Result(**block, **shared, cost=cost) for block, cost in zip(blocks, costs, strict=False)]
+        )
+        if len(result) != run["samples"]:
+            raise InputError(f"{path} is damaged: it holds {len(result)} of {run['samples']} samples.")
+        return kind, result
+
+
+def _blocks(result: Result) -> Iterator[archive.Part]:
+    for span in block_spans(result.adversarial.shape):
+        columns = {name: getattr(result, name) for name in PER_SAMPLE}
+        block = {name: None if values is None else values[span] for name, values in columns.items()}
+        yield block | {"details": {name: values[span] for name, values in result.details.items()}}
+
+
+def _threat_fields(threat: Threat) -> dict[str, Any]:
+    domain = "pixels" if isinstance(threat.domain, Pixels) else threat.domain
+    return vars(threat) | {"norm": threat.name, "domain": domain}
+
+
+def _threat(fields: dict[str, Any]) -> Threat:
+    kind, domain = NORMS[fields.pop("norm")], fields.pop("domain")
+    return kind(**fields, domain=Pixels() if domain == "pixels" else domain)

@@ -1,0 +1,218 @@
+"""The geometry of each norm.
+
+Perturbations are rows of a matrix. `low <= 0 <= high` bound each entry and may be infinite.
+A radius is a column with one entry per row.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Generator, Tensor
+
+from feint.errors import InputError
+from feint.threats.arrays import Data, as_tensor, like
+
+_SOLVER_ROUNDS = 60
+
+
+def norm(delta: Any, p: float) -> Data:
+    """The p-norm of each sample, for p >= 1, infinity or 0. A flat vector is one sample.
+
+    >>> [float(norm([1, 2, 3, -4], p)) for p in (0, 1, math.inf)]
+    [4.0, 10.0, 4.0]
+    >>> norm([[3, 4], [0, 1]], 2)
+    array([5., 1.])
+    """
+    if not (p == 0 or p >= 1):
+        raise InputError(f"p must be 0, at least 1 or infinity, not {p}.")
+    values = delta if isinstance(delta, Tensor) else as_tensor(delta)
+    values = values if values.is_floating_point() else values.double()
+    values = values.flatten(1) if values.ndim > 1 else values.flatten()
+    # High powers overflow unless the largest entry is 1.
+    scale = 1.0 if p in (0, 1, math.inf) else _peak(values).detach()
+    sizes = torch.linalg.vector_norm(values / scale, p, -1, keepdim=True) * scale
+    sizes = like(delta, sizes.squeeze(-1))
+    return sizes if isinstance(delta, Tensor) else sizes[()]
+
+
+def _peak(values: Tensor) -> Tensor:
+    return values.abs().amax(-1, keepdim=True).clamp(min=torch.finfo(values.dtype).tiny)
+
+
+def _total(values: Tensor) -> Tensor:
+    return values.sum(1, keepdim=True)
+
+
+def _room(direction: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """How far each entry can go the way it points."""
+    return torch.where(direction > 0, high, -low)
+
+
+def noise(like: Tensor, generator: Generator, *, normal: bool = False) -> Tensor:
+    """Draws shaped as `like`: uniform on [0, 1), or standard normal."""
+    empty = torch.empty(like.shape, dtype=like.dtype, device=like.device)
+    return empty.normal_(generator=generator) if normal else empty.uniform_(generator=generator)
+
+
+class Ball(ABC):
+    p: float
+
+    def size(self, delta: Tensor) -> Tensor:
+        return torch.linalg.vector_norm(delta, self.p, 1)
+
+    def unit(self, gradient: Tensor) -> Tensor:
+        """The gradient as a step of size 1, however faint it is."""
+        scaled = gradient / _peak(gradient)
+        return scaled.div_(self.size(scaled).clamp_(min=1)[:, None])
+
+    @abstractmethod
+    def project(self, delta: Tensor, low: Tensor, high: Tensor, radius: Tensor) -> Tensor:
+        """The nearest point that is in both the ball and the box."""
+
+    @abstractmethod
+    def sample(self, like: Tensor, radius: Tensor, generator: Generator) -> Tensor:
+        """A random point of the ball for each row of `like`."""
+
+    def shrink(self, delta: Tensor, radius: float) -> Tensor:
+        """Moves float64 points towards 0 until any way of measuring puts them in the ball."""
+        size = self.size(delta)[:, None]
+        safe = radius * (1 - 1e-12)
+        return delta * torch.where(size > safe, safe / size, 1)
+
+    def round(self, delta: Tensor, radius: float) -> Tensor:
+        """Rounds a point of the ball to whole numbers, keeping as much of its size as fits."""
+        whole = delta.abs().floor()
+        part, order = (delta.abs() - whole).sort(dim=1, descending=True, stable=True)
+        price = ((whole + 1) ** self.p - whole**self.p).gather(1, order)
+        # Rounding each entry to its nearest would erase a perturbation that is spread thinly.
+        wanted = _total(delta.abs() ** self.p) - _total(whole**self.p)
+        allowed = radius**self.p - _total(whole**self.p)
+        bill = price.cumsum(1)
+        up = (part > 1e-3) & (bill <= allowed) & ((part >= 0.5) | (bill - price / 2 <= wanted))
+        return delta.sign() * whole.scatter_add(1, order, up.to(whole.dtype))
+
+
+class LinfBall(Ball):
+    p = math.inf
+
+    def size(self, delta: Tensor) -> Tensor:
+        return delta.abs().amax(1)
+
+    def unit(self, gradient: Tensor) -> Tensor:
+        return gradient.sign()
+
+    def project(self, delta: Tensor, low: Tensor, high: Tensor, radius: Tensor) -> Tensor:
+        return delta.clamp(-radius, radius).clamp_(low, high)
+
+    def sample(self, like: Tensor, radius: Tensor, generator: Generator) -> Tensor:
+        return noise(like, generator).mul_(2).sub_(1).mul_(radius)
+
+    def shrink(self, delta: Tensor, radius: float) -> Tensor:
+        return delta.clamp(-radius, radius)
+
+    def round(self, delta: Tensor, radius: float) -> Tensor:
+        return delta.round()
+
+
+class L2Ball(Ball):
+    p = 2
+
+    def project(self, delta: Tensor, low: Tensor, high: Tensor, radius: Tensor) -> Tensor:
+        # The answer is clip(s * delta). Its squared size is concave and piecewise linear in
+        # s squared, so Newton's method from below never leaves the ball.
+        tiny = torch.finfo(delta.dtype).tiny
+        tolerance = 1e-4 if delta.dtype == torch.float32 else 1e-12
+        squares, limits = delta.square(), delta.clamp(low, high).square_()
+        squares *= limits.sign()
+        goal = radius.square()
+        scale = (goal / _total(squares).clamp_(min=tiny)).clamp_(max=1)
+        for _ in range(_SOLVER_ROUNDS):
+            excess = torch.addcmul(limits, squares, scale, value=-1).clamp_(min=0)
+            missing = goal - _total(limits) + _total(excess)
+            if not ((missing > tolerance * goal) & (scale < 1)).any():
+                break
+            slope = _total(excess.sign_().mul_(squares)).clamp_(min=tiny)
+            scale = (scale + missing.clamp_(min=0) / slope).clamp_(max=1)
+        return (delta * scale.sqrt()).clamp_(low, high)
+
+    def sample(self, like: Tensor, radius: Tensor, generator: Generator) -> Tensor:
+        length = radius * noise(radius, generator) ** (1 / like.shape[1])
+        return self.unit(noise(like, generator, normal=True)).mul_(length)
+
+
+class L1Ball(Ball):
+    p = 1
+
+    def project(self, delta: Tensor, low: Tensor, high: Tensor, radius: Tensor) -> Tensor:
+        # The answer is clip(|delta| - k, 0, room), whose size is piecewise linear in k.
+        # Newton's method finds k, kept inside a bracket because the pieces are not convex.
+        tolerance = (1e-4 if delta.dtype == torch.float32 else 1e-12) * radius
+        reach, room = delta.abs(), delta.clamp(low, high).abs_()
+        reach *= room.sign()
+        below, above = torch.zeros_like(radius), reach.amax(1, keepdim=True)
+        k = below
+        for _ in range(_SOLVER_ROUNDS):
+            over = (reach - k).clamp_(min=0)
+            kept = torch.minimum(over, room)
+            excess = _total(kept) - radius
+            solved = (excess.abs() <= tolerance) | ((k == 0) & (excess < 0))
+            if solved.all():
+                break
+            below, above = torch.where(excess > 0, k, below), torch.where(excess > 0, above, k)
+            moving = _total(kept.sign()) - _total(over.sub_(kept).sign_())
+            guess = k + excess / moving
+            guess = torch.where((guess > below) & (guess < above), guess, (below + above) / 2)
+            k = torch.where(solved, k, guess)
+        return (kept * torch.where(excess > 0, radius / (radius + excess), 1)).copysign_(delta)
+
+    def sample(self, like: Tensor, radius: Tensor, generator: Generator) -> Tensor:
+        draws = noise(like, generator).sub_(0.5)
+        laplace = draws.abs().mul_(-2).clamp_(min=-1 + 1e-7).log1p_().copysign_(draws)
+        length = radius * noise(radius, generator) ** (1 / like.shape[1])
+        return self.unit(laplace).mul_(length)
+
+
+@dataclass(frozen=True)
+class L0Ball(Ball):
+    """Counts groups: a row is viewed as (before, channels, after), and channels count as one."""
+
+    channels: int = 1
+    after: int = 1
+    p = 0
+
+    def per_group(self, values: Tensor) -> Tensor:
+        if self.channels == 1:
+            return values
+        return values.reshape(len(values), -1, self.channels, self.after).sum(2).flatten(1)
+
+    def per_feature(self, values: Tensor) -> Tensor:
+        if self.channels == 1:
+            return values
+        groups = values.reshape(len(values), -1, 1, self.after)
+        return groups.expand(-1, -1, self.channels, -1).flatten(1)
+
+    def size(self, delta: Tensor) -> Tensor:
+        return self.per_group(delta.abs()).sign().sum(1)
+
+    def keep(self, delta: Tensor, worth: Tensor, radius: Tensor) -> Tensor:
+        """Zeroes all but the `radius` groups that are worth most."""
+        worth = self.per_group(worth)
+        order = worth.topk(int(radius.max().clamp(max=worth.shape[1])), 1).indices
+        chosen = torch.arange(1, order.shape[1] + 1, device=delta.device) <= radius
+        return delta * self.per_feature(torch.zeros_like(worth).scatter_(1, order, chosen.to(worth)))
+
+    def project(self, delta: Tensor, low: Tensor, high: Tensor, radius: Tensor) -> Tensor:
+        clipped = delta.clamp(low, high)
+        return self.keep(clipped, clipped * (2 * delta - clipped), radius)
+
+    def sample(self, like: Tensor, radius: Tensor, generator: Generator) -> Tensor:
+        return self.keep(noise(like, generator, normal=True), noise(like, generator), radius)
+
+    def shrink(self, delta: Tensor, radius: float) -> Tensor:
+        return self.keep(delta, delta.abs(), delta.new_full((len(delta), 1), radius))
+
+    def round(self, delta: Tensor, radius: float) -> Tensor:
+        return delta.round()

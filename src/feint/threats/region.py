@@ -1,0 +1,57 @@
+"""Where a search may go, in the search's own precision."""
+
+from dataclasses import dataclass, replace
+
+from torch import Generator, Tensor
+
+from feint.threats.balls import Ball, LinfBall
+
+
+@dataclass(frozen=True)
+class Region:
+    """The perturbations allowed for some samples, each flattened to a row.
+
+    Attributes:
+        origin: The clean inputs, as the model takes them.
+        low, high: Bounds on the perturbation, from the domain and the mask. Under Linf
+            they include eps.
+        radius: eps, as a column. `None` when the smallest perturbation is sought.
+    """
+
+    ball: Ball
+    origin: Tensor
+    low: Tensor
+    high: Tensor
+    radius: Tensor | None
+
+    @property
+    def eps(self) -> Tensor:
+        """The radius, for methods that run only with one."""
+        assert self.radius is not None
+        return self.radius
+
+    def __getitem__(self, rows: Tensor) -> "Region":
+        return replace(
+            self,
+            origin=self.origin.index_select(0, rows),
+            low=self.low.index_select(0, rows),
+            high=self.high.index_select(0, rows),
+            radius=None if self.radius is None else self.radius[rows],
+        )
+
+    def clip(self, delta: Tensor) -> Tensor:
+        return delta.clamp(self.low, self.high)
+
+    def project(self, delta: Tensor, radius: Tensor | None = None) -> Tensor:
+        """The nearest allowed perturbation, within `radius` if one is given."""
+        if radius is None and (self.radius is None or isinstance(self.ball, LinfBall)):
+            return self.clip(delta)
+        return self.ball.project(delta, self.low, self.high, self.eps if radius is None else radius)
+
+    def sample(self, generator: Generator) -> Tensor:
+        return self.project(self.ball.sample(self.origin, self.eps, generator))
+
+    def pinned(self) -> Tensor:
+        """Whether each sample is the only point of its region."""
+        pinned = (self.low == self.high).all(1)
+        return pinned if self.radius is None else pinned | (self.radius[:, 0] == 0)

@@ -1,0 +1,204 @@
+"""A threat applied to a data set: checked once, then served block by block."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feint.errors import InputError
+from feint.threats.arrays import Data, as_tensor, first_row, like, samples
+from feint.threats.balls import Ball, L0Ball, L1Ball, L2Ball, LinfBall
+from feint.threats.block import Block, budget_in_levels
+from feint.threats.norms import L0, LEVELS, Pixels, Threat
+
+_BLOCK_SAMPLES = 1000
+_BLOCK_VALUES = 2**22
+_BALLS = {"Linf": LinfBall(), "L2": L2Ball(), "L1": L1Ball(), "L0": L0Ball()}
+
+
+class Space:
+    """The user's samples under a threat.
+
+    Attributes:
+        threat: The threat, with `"auto"` replaced by the domain that it stands for.
+        shape: The shape of one sample.
+        channel_axis: Which axis of a sample holds an image's channels, if any does.
+        spans: The samples of each block.
+    """
+
+    def __init__(self, x: Any, threat: Threat, channel_axis: int | None = None) -> None:
+        if not isinstance(threat, Threat):
+            raise InputError(f"threat must be such as feint.Linf(8 / 255), not {threat!r}.")
+        self.x: Data = samples(x)
+        self.shape = tuple(self.x.shape[1:])
+        self.dtype = as_tensor(self.x[:1]).dtype
+        self.threat = replace(threat, domain=self._resolved(threat.domain))
+        self.channel_axis = _channel_axis(self.shape, channel_axis)
+        self.ball = self._ball()
+
+        domain = self.threat.domain
+        self.levels = LEVELS if isinstance(domain, Pixels) else 1
+        if isinstance(domain, tuple) and self.dtype == torch.uint8 and np.max(domain[1]) <= 1:
+            self.levels = LEVELS
+        self.whole = self.levels > 1 or not self.dtype.is_floating_point
+        self._low, self._high = self._bounds()
+        self._mask = None if threat.mask is None else self._spread("mask", threat.mask)
+
+        self.spans = block_spans(self.x.shape)
+        for span in self.spans:
+            self._check_inputs(span)
+        if threat.eps is not None:
+            for eps in np.atleast_1d(threat.eps):
+                self._check_eps(float(eps))
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def block(self, span: slice, eps: float | None) -> Block:
+        inputs = self.rows(self.x, span)
+        low, high = (self._part(bound, span, inputs) for bound in (self._low, self._high))
+        block = Block(self.ball, eps, inputs, low, high, self.levels, self.whole)
+        origin = block.exact(inputs)
+        # An input may lie a rounding error outside its bounds.
+        low, high = torch.minimum(low, origin), torch.maximum(high, origin)
+        if self._mask is not None:
+            free = self._part(self._mask, span, inputs)
+            low, high = torch.where(free, low, origin), torch.where(free, high, origin)
+        return replace(block, low=low, high=high)
+
+    def rows(self, data: Data, span: slice) -> Tensor:
+        rows = as_tensor(data[span]).reshape(span.stop - span.start, -1)
+        # Apple's GPUs have no float64, which exact arithmetic needs.
+        return rows.cpu() if rows.is_mps else rows
+
+    def restore(self, rows: Tensor) -> Data:
+        """Flattened rows in the shape and type of the user's samples, and on their device."""
+        return like(self.x, rows.reshape(len(rows), *self.shape))
+
+    def _resolved(self, domain: Any) -> Any:
+        if self.dtype == torch.uint8 and (isinstance(domain, str) or domain is None):
+            return Pixels()
+        if isinstance(domain, str) and not self.dtype.is_floating_point:
+            raise InputError(
+                f"x holds {self.dtype}, which has no default domain. Pass floats in [0, 1] or "
+                "uint8 images, or name the range of whole numbers with domain=(low, high)."
+            )
+        if isinstance(domain, Pixels) and not (
+            self.dtype.is_floating_point or self.dtype == torch.uint8
+        ):
+            raise InputError(f"Pixels() takes uint8 or floats in [0, 1], but x is {self.dtype}.")
+        return (0.0, 1.0) if isinstance(domain, str) else domain
+
+    def _ball(self) -> Ball:
+        if not (isinstance(self.threat, L0) and self.threat.pixels):
+            return _BALLS[self.threat.name]
+        if self.channel_axis is not None:
+            axis = self.channel_axis
+            return L0Ball(self.shape[axis], math.prod(self.shape[axis + 1 :]))
+        if len(self.shape) > 2:
+            raise InputError(
+                f"Cannot tell which axis of samples shaped {self.shape} holds the channels. "
+                "Pass channel_axis=1 or channel_axis=-1."
+            )
+        return L0Ball()
+
+    def _bounds(self) -> tuple[Tensor, Tensor]:
+        """The domain in exact values, within what the dtype can hold."""
+        domain = self.threat.domain
+        ends = (0.0, 1.0) if isinstance(domain, Pixels) else domain or (-math.inf, math.inf)
+        low, high = (np.asarray(end) * self.levels for end in ends)
+        if self.whole:
+            low, high = np.ceil(low - 1e-4), np.floor(high + 1e-4)
+        if self.dtype == torch.bool:
+            low, high = low.clip(0, 1), high.clip(0, 1)
+        elif not self.dtype.is_floating_point:
+            info = torch.iinfo(self.dtype)
+            low, high = low.clip(info.min, info.max), high.clip(info.min, info.max)
+        return self._spread("The low bound", low), self._spread("The high bound", high)
+
+    def _spread(self, name: str, values: np.ndarray) -> Tensor:
+        """A view of the values in the shape of x."""
+        try:
+            return as_tensor(values).expand(self.x.shape)
+        except RuntimeError:
+            raise InputError(
+                f"{name} has shape {np.shape(values)}, which does not broadcast to x's "
+                f"{tuple(self.x.shape)}. Per channel, with channels first, it is (channels, 1, 1)."
+            ) from None
+
+    @staticmethod
+    def _part(values: Tensor, span: slice, inputs: Tensor) -> Tensor:
+        return values[span].reshape(inputs.shape).to(inputs.device)
+
+    def _check_inputs(self, span: slice) -> None:
+        inputs = self.rows(self.x, span)
+        if (row := first_row(~inputs.isfinite())) is not None:
+            raise InputError(
+                f"x holds NaN or infinite values, first in row {span.start + row}. "
+                "Fill them in, or leave those rows out."
+            )
+        floating = inputs.is_floating_point()
+        values = inputs.double() * (self.levels if floating else 1)
+        # Data often passes through float32, whatever its dtype is now.
+        rounding = max(torch.finfo(self.dtype).eps / 2, 5e-7) if floating else 0
+        slack = rounding * values.abs()
+        low, high = (self._part(bound, span, inputs) for bound in (self._low, self._high))
+        if (row := first_row((values + slack < low) | (values - slack > high))) is not None:
+            domain = self.threat.domain
+            if not isinstance(domain, tuple) or np.ndim(domain[0]) + np.ndim(domain[1]) == 0:
+                domain = "[{:g}, {:g}]".format(*(domain if isinstance(domain, tuple) else (0, 1)))
+            raise InputError(
+                f"x ranges from {float(self.x.min()):.6g} to {float(self.x.max()):.6g}, but the "
+                f"domain is {domain if isinstance(domain, str) else 'narrower'} (first in row "
+                f"{span.start + row}). Divide 0-255 images by 255; move standardisation into the "
+                "model with feint.normalized(model, mean, std); or give the threat the true "
+                "range with domain=(low, high), or domain=None for no bounds."
+            )
+        if self.whole and (row := first_row((values - values.round()).abs() > slack + 1e-3)) is not None:
+            raise InputError(
+                f"Under Pixels(), x must lie on the grid of 256 levels, and row {span.start + row} "
+                "does not. Round it with (x * 255).round() / 255, or use domain=(0, 1)."
+            )
+
+    def _check_eps(self, eps: float) -> None:
+        if isinstance(self.ball, L0Ball) or eps == 0:
+            return
+        if self.whole and budget_in_levels(eps, self.levels, per_feature=True) < 1:
+            raise InputError(
+                f"eps {eps:g} is under one level ({1 / self.levels:.4g}), so no input could change. "
+                "Raise eps, or pass floats with a continuous domain such as (0, 1)."
+            )
+        domain = self.threat.domain
+        if isinstance(self.ball, LinfBall) and domain is not None:
+            width = 1.0 if isinstance(domain, Pixels) else float(np.max(domain[1] - domain[0]))
+            if eps > width > 0:
+                raise InputError(
+                    f"eps {eps:g} is more than the domain is wide ({width:g}). "
+                    f"Did you mean {eps:g}/255?"
+                )
+
+
+def block_spans(shape: tuple[int, ...]) -> list[slice]:
+    """Consecutive blocks of data in this shape. Their size depends only on a sample's."""
+    size = min(_BLOCK_SAMPLES, max(1, _BLOCK_VALUES // math.prod(shape[1:])))
+    return [slice(start, min(start + size, shape[0])) for start in range(0, shape[0], size)]
+
+
+def _channel_axis(shape: tuple[int, ...], given: int | None) -> int | None:
+    """The channel axis within a sample. Users count axes as in x, where 0 runs over samples."""
+    if given is not None:
+        if not isinstance(given, int) or given == 0 or abs(given) > len(shape):
+            raise InputError(
+                f"channel_axis={given!r} is no axis of a sample shaped {shape}. "
+                "Use 1 for channels first, or -1 for channels last."
+            )
+        return given - 1 if given > 0 else len(shape) + given
+    if len(shape) < 3:
+        return None
+    first, last = shape[0], shape[-1]
+    if first == last:
+        return None if first > 1 else 0
+    return 0 if first < last else len(shape) - 1
