@@ -20,5 +20,7 @@ def positive(name: str, value: object, *, or_zero: bool = False) -> None:
 
 
 def one_of(name: str, value: object, choices: Collection[object]) -> None:
-    if not any(value is choice or (isinstance(value, str) and value == choice) for choice in choices):
+    if not any(
+        value is choice or (isinstance(value, str) and value == choice) for choice in choices
+    ):
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")

@@ -92,7 +92,9 @@ class Labels:
 
     def _check_targets(self, same: np.ndarray, start: int) -> None:
         if self.one_target and same.all():
-            raise InputError("Every sample already has the target as its label; none can be attacked.")
+            raise InputError(
+                "Every sample already has the target as its label; none can be attacked."
+            )
         if not self.one_target and same.any():
             raise InputError(
                 f"A sample's target equals its label, first in row {start + same.argmax()}. "

@@ -57,7 +57,9 @@ class Judge:
         self.clean_prediction = model.reading.predict(scores)
         self.clearance = rounding_noise(model, logits).clamp(min=4 * jitter)
         self._observe_inputs(goal_for)
-        self.goal = replace(self.goal, scale=self.goal.margin(self.clean_logits).abs() + self.clearance)
+        self.goal = replace(
+            self.goal, scale=self.goal.margin(self.clean_logits).abs() + self.clearance
+        )
 
         self.skipped = self.goal.label == (-1 if self.goal.target is None else self.goal.target)
         self.gave_nan = self.clean_scores.isnan().any(1)

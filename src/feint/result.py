@@ -131,7 +131,9 @@ class Result:
             f"success on {self.success_rate:.1%} of {self.counted.sum()} samples ({counts})."
         ]
         if (broken := self.status == "broken").any():
-            lines.append(f"The examples' median distance is {np.median(self.distance[broken]):.4g}.")
+            lines.append(
+                f"The examples' median distance is {np.median(self.distance[broken]):.4g}."
+            )
         if method and self.counts["survived"]:
             lines.append(
                 "'Survived' says only that this method failed, not that the model is robust: "

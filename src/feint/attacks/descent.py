@@ -88,7 +88,9 @@ class Descent(Method):
         """One run for each entry of `rows`. `observe` is shown the logits along the way."""
         values = _GROUP_VALUES["cpu" if rows.is_cpu else "cuda"]
         group = max(_LEAST_GROUP, values // search.attempt.shape[1])
-        for lanes in torch.arange(len(rows), device=rows.device).tensor_split(len(rows) // group + 1):
+        for lanes in torch.arange(len(rows), device=rows.device).tensor_split(
+            len(rows) // group + 1
+        ):
             share = len(lanes) / max(1, len(rows))
             lanes = lanes[search.judge.open[rows[lanes]]]
             own = rows[lanes]

@@ -143,7 +143,9 @@ class APGD(Recipe):
         if not self.rivals or search.goal.target is not None:
             return super().run(search)
         others = search.goal.split(search.judge.clean_logits)[1]
-        rivals = others.topk(min(self.rivals, others.shape[1] - 1)).indices.T.repeat(self.restarts, 1)
+        rivals = others.topk(min(self.rivals, others.shape[1] - 1)).indices.T.repeat(
+            self.restarts, 1
+        )
         for done, rival in enumerate(rivals):
             search.progress.stage(self.name, 1 / (len(rivals) - done))
             rows = search.open_rows()

@@ -35,16 +35,19 @@ class Smoothing:
 
     Args:
         shifts: How far the attack moves each activation's input.
-        start, end: The width, as a share of that shift.
+        start, end: The first activation's width, as a multiple of its shift.
+        deeper: A factor on the later ones. Robust training often turns the first layer into
+            hard thresholds, which need more smoothing than the rest.
     """
 
     shifts: tuple[float, ...]
     start: float
     end: float
+    deeper: float = 1.0
 
     def at(self, progress: float) -> list[float]:
         share = self.start * (self.end / self.start) ** progress
-        return [share * shift for shift in self.shifts]
+        return [share * shift * (self.deeper if k else 1) for k, shift in enumerate(self.shifts)]
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,9 @@ class Backprop:
     def __call__(self, walk: Walk, objective: Objective, delta: Tensor) -> Estimate:
         modes: list = []
         if self.smoothing is not None:
-            modes.append(partial(SmoothActivations, self.smoothing.at((walk.index + 0.5) / walk.steps)))
+            modes.append(
+                partial(SmoothActivations, self.smoothing.at((walk.index + 0.5) / walk.steps))
+            )
         if self.bridge:
             modes.append(Bridge)
 
@@ -72,7 +77,9 @@ class Backprop:
             return objective(logits, walk.goal[place])
 
         points = walk.region.origin + delta
-        return Estimate(*walk.search.differentiate(walk.rows, points, loss, modes, rough=walk.rough))
+        return Estimate(
+            *walk.search.differentiate(walk.rows, points, loss, modes, rough=walk.rough)
+        )
 
 
 @dataclass(frozen=True)
@@ -133,14 +140,21 @@ class FiniteDifferences:
         up, down = (region.high - delta).clamp(0, reach), (region.low - delta).clamp(-reach, 0)
         features = delta.shape[1]
         shift = torch.randint(features, (), generator=search.generator, device=delta.device)
-        run = (torch.arange(features, device=delta.device) + shift) % features * self.probes // features
+        run = (
+            (torch.arange(features, device=delta.device) + shift)
+            % features
+            * self.probes
+            // features
+        )
         # A run moves as one, in the direction that has more room.
         room = loss.new_zeros(len(delta), self.probes).index_add_(1, run, up + down)
         move = torch.where(room[:, run] >= 0, up, down)
         length = torch.zeros_like(room).index_add_(1, run, move)
 
         points, rise = region.origin + delta, torch.empty_like(room)
-        for probes in torch.arange(self.probes, device=delta.device).split(max(1, 2**20 // delta.numel())):
+        for probes in torch.arange(self.probes, device=delta.device).split(
+            max(1, 2**20 // delta.numel())
+        ):
             lanes = torch.arange(len(delta), device=delta.device).repeat(len(probes))
             moved = (points + move * (run == probes[:, None, None])).flatten(0, 1)
             losses = objective(search.query(walk.rows[lanes], moved), walk.goal[lanes])

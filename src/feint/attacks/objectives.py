@@ -34,7 +34,9 @@ class Margin:
         if not self.softness or goal.scale is None:
             return goal.margin(logits)
         temperature = self.softness * goal.scale
-        return temperature * LogOdds()((logits - logits.detach().amax(1, True)) / temperature[:, None], goal)
+        return temperature * LogOdds()(
+            (logits - logits.detach().amax(1, True)) / temperature[:, None], goal
+        )
 
 
 @dataclass(frozen=True)

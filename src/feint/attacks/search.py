@@ -53,7 +53,9 @@ class Search:
     def logits(self, rows: Tensor, delta: Tensor) -> Tensor:
         """Logits at the perturbed inputs: NaN for a sample that has no queries or time left."""
         allowed = self.budget.allows(rows, 1 + self.judge.draws)
-        logits = self.judge.clean_logits.new_full((len(rows), self.model.reading.class_count), torch.nan)
+        logits = self.judge.clean_logits.new_full(
+            (len(rows), self.model.reading.class_count), torch.nan
+        )
         if allowed.any():
             points = self.region.origin[rows] + delta.flatten(1)
             logits[allowed] = self.query(rows[allowed], points[allowed])

@@ -169,5 +169,7 @@ class Redraw:
         new = torch.where(mass(new + old) > 1e-6, new + old, new)
         images[gaining] = images[losing] = 0
         unused = (eps[:, :, None, None] ** 2 - before.sum(1, keepdim=True)) / images.shape[1]
-        images[gaining] = unit(new) * (before - mass(images) + unused.clamp(min=0)).clamp(min=0).sqrt()
+        images[gaining] = (
+            unit(new) * (before - mass(images) + unused.clamp(min=0)).clamp(min=0).sqrt()
+        )
         return walk.region.project(delta)

@@ -62,7 +62,7 @@ class Momentum:
 class Annealed:
     """Steps that fall from `start` times eps to 0, as (1 - progress) ** power."""
 
-    start: float = 1.5
+    start: float = 1.7
     power: float = 1.0
 
     def __call__(self, walk: Walk, gradient: Tensor) -> Tensor:
@@ -92,7 +92,9 @@ class Adaptive:
         if not walk.index:
             memory.update(size=2 * walk.region.eps, before=delta, last_loss=loss)
             memory.update(best=delta, best_gradient=gradient, best_loss=loss, checked_loss=loss)
-            memory.update(falls=torch.zeros_like(loss), halved=torch.zeros_like(loss, dtype=torch.bool))
+            memory.update(
+                falls=torch.zeros_like(loss), halved=torch.zeros_like(loss, dtype=torch.bool)
+            )
         memory["falls"] = memory["falls"] + (loss < memory["last_loss"])
         memory["last_loss"] = loss
         better = loss < memory["best_loss"]
@@ -102,7 +104,9 @@ class Adaptive:
         if interval := checkpoints(walk.steps).get(walk.index):
             stuck = ~memory["halved"] & (memory["best_loss"] >= memory["checked_loss"])
             halve = stuck | (memory["falls"] <= 0.75 * interval)
-            memory.update(halved=halve, checked_loss=memory["best_loss"], falls=torch.zeros_like(loss))
+            memory.update(
+                halved=halve, checked_loss=memory["best_loss"], falls=torch.zeros_like(loss)
+            )
             memory["size"] = torch.where(halve, memory["size"] / 2, memory["size"])
             delta = torch.where(halve, memory["best"], delta)
             gradient = torch.where(halve, memory["best_gradient"], gradient)

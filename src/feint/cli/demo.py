@@ -34,7 +34,9 @@ def run_demo(out: Path | None, seed: int) -> None:
             model = _train(x_train, y_train, hardened)
             reports[name] = evaluate(model, x, y, THREAT, seed=seed)
 
-    console.print(f"\n{len(x)} unseen digits. The attacker may move each pixel by {THREAT.eps:.0%} of its range.")
+    console.print(
+        f"\n{len(x)} unseen digits. The attacker may move each pixel by {THREAT.eps:.0%} of its range."
+    )
     console.print(_comparison(reports))
     panels = {
         f"The {name} network: {report.clean_accuracy:.0%} right, and at most "
@@ -61,7 +63,10 @@ def _new_file(wanted: Path | None) -> Path:
 
 def _digits() -> list[tuple[Tensor, Tensor]]:
     digits = load_digits()
-    x, y = torch.tensor(digits.images / 16, dtype=torch.float32)[:, None], torch.tensor(digits.target)
+    x, y = (
+        torch.tensor(digits.images / 16, dtype=torch.float32)[:, None],
+        torch.tensor(digits.target),
+    )
     order = torch.randperm(len(x))
     return [(x[rows], y[rows]) for rows in (order[_TEST_SAMPLES:], order[:_TEST_SAMPLES])]
 

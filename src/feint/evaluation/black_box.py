@@ -41,7 +41,9 @@ class BlackBox:
             self._pairs.observe(walk, logits)
             margin = walk.goal.margin(logits)
             least[walk.lanes] = least[walk.lanes].fmin(margin)
-            self.moved[walk.rows] |= (margin - clean[walk.rows]).abs() > search.judge.clearance[walk.rows]
+            self.moved[walk.rows] |= (margin - clean[walk.rows]).abs() > search.judge.clearance[
+                walk.rows
+            ]
 
         step, scores = Redraw(pace=max(1, 1000 / queries)), self._steadied(ScoresOnly())
         recipe = Descent(Margin(), scores, step, steps=queries, start=at_pattern, label="Square")
@@ -76,7 +78,9 @@ class BlackBox:
         share = queries if cap is None else min(queries, (cap - MINIMUM_QUERIES) // 3)
         if (steps := min(20, share // (probes + 1))) >= 2:
             gradient = self._steadied(FiniteDifferences(probes, float(search.region.eps[0])))
-            descent = Descent(Margin(0.05), gradient, Annealed(), steps=steps, label="finite differences")
+            descent = Descent(
+                Margin(0.05), gradient, Annealed(), steps=steps, label="finite differences"
+            )
             search.progress.stage("Black-box search", 0.3)
             descent.descend(search, self._open(chosen), None, pairs.observe)
             if search.goal.target is None and search.model.reading.class_count > 2:

@@ -30,7 +30,7 @@ class Route:
     shifts: tuple[float, ...]
     draws: int
 
-    def gradient(self, widths: tuple[float, float] | None) -> Gradient:
+    def gradient(self, widths: tuple[float, float, float] | None) -> Gradient:
         smoothing = Smoothing(self.shifts, *widths) if widths and self.shifts else None
         gradient = Backprop(self.bridge, smoothing)
         return Averaged(gradient, self.draws) if self.draws > 1 else gradient
@@ -52,7 +52,9 @@ def describe_outputs(search: Search) -> None:
     if model.reading.probabilities:
         source = "the logits behind them" if model.unsquashed else "their logarithms"
         search.findings.append(findings.PROBABILITIES.format(source=source))
-    elif search.goal.margin(logits).abs().nanmedian() > 80 or logits.amax(1).abs().nanmedian() > 1e3:
+    elif (
+        search.goal.margin(logits).abs().nanmedian() > 80 or logits.amax(1).abs().nanmedian() > 1e3
+    ):
         search.findings.append(findings.SATURATED)
 
 
@@ -68,7 +70,7 @@ def find_routes(search: Search) -> list[Route]:
         try:
             probes[bridge] = _probe(search, rows, at_input, bridge)
         except Exception as error:  # A function written for NumPy fails on tensors in any way.
-            reason = reason or f" ({type(error).__name__} on a tensor that requires one)"
+            reason = reason or f" (it raises {type(error.__cause__ or error).__name__} if asked)"
     if len(probes) == 2 and _alike(probes[False].gradient, probes[True].gradient):
         del probes[True]
 
@@ -76,7 +78,9 @@ def find_routes(search: Search) -> list[Route]:
     for bridge, probe in sorted(probes.items(), key=lambda item: -item[1].alive):
         moved = _probe(search, rows, _typical_move(search, rows, probe), bridge)
         shifts = tuple(
-            float((after - before).float().square().nanmean().sqrt()) if after.shape == before.shape else 0.0
+            float((after - before).float().square().nanmean().sqrt())
+            if after.shape == before.shape
+            else 0.0
             for before, after in zip(probe.activations, moved.activations, strict=False)
         )
         # Smoothing can find a slope where an activation is flat.

@@ -18,8 +18,8 @@ EFFORTS = ("quick", "standard", "thorough")
 _QUICK = (Rung(12, 0.15, 8),)
 _STANDARD = (
     Rung(10, 1, 24),
-    Rung(30, 0.2, 10, rounds=3),
-    Rung(80, 0.03, 4, rounds=6, patience=2),
+    Rung(30, 0.2, 10, rounds=4),
+    Rung(60, 0.05, 4, rounds=8, patience=2),
 )
 _THOROUGH = (
     Rung(30, 3, 64, rounds=2, patience=2),

@@ -58,7 +58,9 @@ def _check_fit(method: Any, threat: Threat) -> None:
     if threat.name not in (norms := getattr(method, "norms", NORMS)):
         raise InputError(f"{name} serves {' and '.join(norms)}, not {threat.name}.")
     if threat.eps is None and not getattr(method, "minimal", True):
-        raise InputError(f"{name} needs a budget: give the threat one, as in {threat.name}(eps=...).")
+        raise InputError(
+            f"{name} needs a budget: give the threat one, as in {threat.name}(eps=...)."
+        )
 
 
 def verification(space: Space, examples: Any) -> Job:
@@ -70,7 +72,9 @@ def verification(space: Space, examples: Any) -> Job:
         )
     dtype = as_tensor(examples[:1]).dtype
     if space.levels == 1 and dtype == torch.uint8 and space.dtype.is_floating_point:
-        raise InputError("examples is uint8 and x is not. Divide by 255, or use domain=feint.Pixels().")
+        raise InputError(
+            "examples is uint8 and x is not. Divide by 255, or use domain=feint.Pixels()."
+        )
 
     def search(search: Search, span: slice) -> None:
         block, rows = search.judge.block, search.open_rows()
@@ -83,7 +87,9 @@ def verification(space: Space, examples: Any) -> Job:
         search.searched[rows] = True
         rows, mended = rows[valid], mended[valid.to(here.device)]
         if len(rows):
-            search.attempt[rows] = block.for_model(mended).to(search.attempt) - search.region.origin[rows]
+            search.attempt[rows] = (
+                block.for_model(mended).to(search.attempt) - search.region.origin[rows]
+            )
             search.judge.submit_examples(rows, mended, "given")
 
     return Job("The given examples", search, passes=0)

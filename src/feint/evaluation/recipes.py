@@ -10,9 +10,9 @@ _EXACT_SHARE = 0.2
 # Wide smoothing sees past units that training has switched firmly off. Narrow smoothing
 # leaves more of a run for the fine detail. Which one a model needs shows only by trying.
 _WIDTHS = {
-    "smoothed descent": (6.0, 0.03),
-    "lightly smoothed descent": (1.2, 0.03),
-    "widely smoothed descent": (25.0, 0.08),
+    "smoothed descent": (6.0, 0.08, 0.15),
+    "lightly smoothed descent": (2.0, 0.04, 0.25),
+    "widely smoothed descent": (20.0, 0.1, 0.25),
 }
 
 
@@ -25,5 +25,7 @@ def recipes(routes: list[Route]) -> list[Descent]:
         styles.append(("momentum descent", route.gradient(None), Momentum(Annealed(1, 2), 0.5)))
         for name, gradient, step in styles:
             label = f"straight-through {name}" if route.bridge else name
-            found.append(Descent(Margin(0.05), gradient, step, label=label, exact_share=_EXACT_SHARE))
+            found.append(
+                Descent(Margin(0.05), gradient, step, label=label, exact_share=_EXACT_SHARE)
+            )
     return found

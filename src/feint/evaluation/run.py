@@ -1,8 +1,7 @@
 """Runs a search over a data set, block by block, and gathers the judge's results."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -115,7 +114,9 @@ class Run:
         if len(rows) * job.passes >= 32 or network.is_locked:
             precision = self.options.precision
             half = precision == "fast" or (precision == "auto" and not job.name and network.is_wide)
-            network.tune(search.region.origin[rows[:2]], search.judge.clean_logits[rows[:2]], half=half)
+            network.tune(
+                search.region.origin[rows[:2]], search.judge.clean_logits[rows[:2]], half=half
+            )
             self._tuned = True
 
     def _result(self, search: Search, job: Job, cost: Cost) -> Result:

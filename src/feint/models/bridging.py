@@ -37,7 +37,9 @@ class Bridge(TorchFunctionMode):
         kwargs = kwargs or {}
         name = operation(func)
         with torch.inference_mode(False), torch.enable_grad():
-            args = [self.rejoin(argument) for argument in args]
+            # What is written in place must stay the tensor that its owner holds.
+            owned = bool(args) and _in_place(func) and id(args[0]) not in self._stand_ins
+            args = [*args[:owned], *map(self.rejoin, args[owned:])]
             live = next((argument for argument in args if _is_live(argument)), None)
             if live is None:
                 output = func(*args, **kwargs)
@@ -56,7 +58,7 @@ class Bridge(TorchFunctionMode):
             return func(live.detach().clone(), *args[1:], **kwargs)
         if live is args[0] and (name in _STAIRS or kwargs.get("rounding_mode")):
             return WithSlope.apply(live, lambda z: func(z, *args[1:], **kwargs), 1.0)
-        if name in _SINGULAR and live is args[0] and not func.__name__.endswith("_"):
+        if name in _SINGULAR and live is args[0] and not _in_place(func):
             args[0] = live.view_as(live)
             args[0].register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))
         output = func(*args, **kwargs)
@@ -68,7 +70,8 @@ class Bridge(TorchFunctionMode):
         assert self._input is not None
         # A step that works sample by sample is bridged from the input, once it is stacked again.
         self._cuts.setdefault(self._input.numel(), self._input)
-        self._cuts[live.numel()] = live
+        if live.shape[:1] == self._input.shape[:1] or live.numel() == self._input.numel():
+            self._cuts[live.numel()] = live
 
     def rejoin(self, value: Any) -> Any:
         """The value, with a gradient again if it came out of a cut."""
@@ -90,6 +93,11 @@ class Bridge(TorchFunctionMode):
 
 def _is_live(value: Any) -> bool:
     return isinstance(value, Tensor) and value.requires_grad and not isinstance(value, nn.Parameter)
+
+
+def _in_place(func: Callable[..., Any]) -> bool:
+    name = getattr(func, "__name__", "")
+    return name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
 
 
 def _is_fresh(name: str) -> bool:

@@ -103,7 +103,9 @@ class Network:
     @property
     def is_locked(self) -> bool:
         """Whether weights were made under inference_mode, so that only a copy has gradients."""
-        return any(p.is_inference() for m in self._loan.modules.values() for p in m.parameters(False))
+        return any(
+            p.is_inference() for m in self._loan.modules.values() for p in m.parameters(False)
+        )
 
     @property
     def has_half_copy(self) -> bool:
@@ -150,7 +152,15 @@ class Network:
 
             return self._on_fastest(_Route(self.model, self._floats), rough, differentiate)
 
-        logits, losses, slopes = self._in_batches(points, run)
+        try:
+            logits, losses, slopes = self._in_batches(points, run)
+        except Exception as error:
+            if not (self._own.numpy or "requires grad" in str(error)) or _is_out_of_memory(error):
+                raise
+            raise InputError(
+                f"This attack needs gradients, and the model fails on a tensor that requires them "
+                f"({error}). Use attacks.Square(), or leave the method out."
+            ) from error
         return logits, losses, slopes.nan_to_num(0, 1e18, -1e18)
 
     def tune(self, points: Tensor, expected: Tensor, *, half: bool) -> None:
@@ -254,7 +264,10 @@ class Network:
             self._widest = watch.widest // len(batch) or self._widest
             return scores, scores if source is None else source
 
-        chosen, self.batch_size = self.batch_size, min(self.batch_size or _FIRST_BATCH, _FIRST_BATCH)
+        chosen, self.batch_size = (
+            self.batch_size,
+            min(self.batch_size or _FIRST_BATCH, _FIRST_BATCH),
+        )
         parts = [self._first_call(points[:_FIRST_BATCH], run)]
         if self.batch_size == min(chosen or _FIRST_BATCH, _FIRST_BATCH):
             kind = "cpu" if self.device.type == "cpu" else "cuda"

@@ -80,7 +80,9 @@ class Reading:
         if self.columns == 1:
             scores = torch.cat([torch.zeros_like(scores), scores], 1)
         if self.threshold is not None:
-            scores = scores - scores.new_tensor([0, math.log(self.threshold / (1 - self.threshold))])
+            scores = scores - scores.new_tensor(
+                [0, math.log(self.threshold / (1 - self.threshold))]
+            )
         # A class that a model rules out with -inf must not turn margins into NaN.
         return scores.clamp(-1e30, 1e30)
 

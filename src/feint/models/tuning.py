@@ -52,7 +52,9 @@ def fold_batch_norms(model: nn.Module, batch: Tensor) -> None:
         calls[layer] += 1
         if type(layer) in _FOLDABLE:
             # Batch norm acts on axis 1, and a linear layer on the last.
-            latest[:] = [(layer, output)] if type(layer) is not nn.Linear or output.ndim == 2 else []
+            latest[:] = (
+                [(layer, output)] if type(layer) is not nn.Linear or output.ndim == 2 else []
+            )
             return
         for source, made in latest:
             if inputs and made is inputs[0] and _FOLDABLE[type(source)] is type(layer):
@@ -106,7 +108,10 @@ class _ThinConv2d(nn.Conv2d):
     """
 
     def forward(self, input: Tensor) -> Tensor:
-        return _ThinConvolution.apply(input, self)
+        if input.ndim != 4:
+            return super().forward(input)
+        # Function modes do not see `apply`, so an ordinary operation has to come first.
+        return _ThinConvolution.apply(input.contiguous(), self)
 
 
 class _ThinConvolution(torch.autograd.Function):

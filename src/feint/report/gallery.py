@@ -17,7 +17,9 @@ def draw_gallery(x: Data, results: Mapping[str, Result], count: int = 8) -> Figu
     panels = figure.subfigures(len(results), squeeze=False)[:, 0]
     for panel, (title, result) in zip(panels, results.items(), strict=True):
         panel.suptitle(title)
-        grid = panel.subplots(len(_ROWS), count, subplot_kw={"xticks": [], "yticks": []}, squeeze=False)
+        grid = panel.subplots(
+            len(_ROWS), count, subplot_kw={"xticks": [], "yticks": []}, squeeze=False
+        )
         broken = np.flatnonzero(result.status == "broken")[:count]
         for column, row in zip(grid.T, broken, strict=False):
             clean, example = (as_array(images[row]).squeeze() for images in (x, result.adversarial))

@@ -15,7 +15,6 @@ from feint.threats.norms import Threat
 
 if TYPE_CHECKING:
     import pandas as pd
-    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,7 +79,11 @@ class Report:
 
         result = self.result
         rates = {"clean_accuracy": result.clean_correct}
-        rates |= {"robust_accuracy": self._robust} if self._has_accuracy else {"success_rate": result.success}
+        rates |= (
+            {"robust_accuracy": self._robust}
+            if self._has_accuracy
+            else {"success_rate": result.success}
+        )
         counts = {status: result.status == status for status in STATUSES if status != "skipped"}
         frame = pd.DataFrame({"label": result.label, "samples": 1} | rates | counts)[result.counted]
         totals = {name: "mean" if name in rates else "sum" for name in frame.columns[1:]}
@@ -131,7 +134,9 @@ def save(run: Report | Result, path: str | os.PathLike[str]) -> None:
     elif isinstance(run, Result):
         write_result(Path(path).expanduser(), "attack", run)
     else:
-        raise InputError(f"save takes a report or a result, then a path, not a {type(run).__name__}.")
+        raise InputError(
+            f"save takes a report or a result, then a path, not a {type(run).__name__}."
+        )
 
 
 def load(path: str | os.PathLike[str]) -> Report | Result:

@@ -31,10 +31,15 @@ def read_result(path: Path) -> tuple[str, Result]:
         shared |= {"findings": run["findings"], "settings": run["settings"]}
         costs = [Cost(**run["cost"])] + [Cost()] * len(blocks)
         result = concatenate(
-            [Result(**block, **shared, cost=cost) for block, cost in zip(blocks, costs, strict=False)]
+            [
+                Result(**block, **shared, cost=cost)
+                for block, cost in zip(blocks, costs, strict=False)
+            ]
         )
         if len(result) != run["samples"]:
-            raise InputError(f"{path} is damaged: it holds {len(result)} of {run['samples']} samples.")
+            raise InputError(
+                f"{path} is damaged: it holds {len(result)} of {run['samples']} samples."
+            )
         return kind, result
 
 

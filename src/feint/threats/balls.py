@@ -202,7 +202,9 @@ class L0Ball(Ball):
         worth = self.per_group(worth)
         order = worth.topk(int(radius.max().clamp(max=worth.shape[1])), 1).indices
         chosen = torch.arange(1, order.shape[1] + 1, device=delta.device) <= radius
-        return delta * self.per_feature(torch.zeros_like(worth).scatter_(1, order, chosen.to(worth)))
+        return delta * self.per_feature(
+            torch.zeros_like(worth).scatter_(1, order, chosen.to(worth))
+        )
 
     def project(self, delta: Tensor, low: Tensor, high: Tensor, radius: Tensor) -> Tensor:
         clipped = delta.clamp(low, high)

@@ -106,8 +106,12 @@ class Block:
             examples = torch.where(self.admits(rows, given)[:, None], given, examples)
         floats = [data.dtype for data in (given, inputs) if data.is_floating_point()]
         rounding = max(torch.finfo(dtype).eps for dtype in (torch.float32, *floats))
-        noise = 4 * rounding * (values.abs() + origin.abs()) + 1e-4 * (values - origin).abs().amax(1, True)
-        return examples, ((self.exact(examples) - values).abs() <= noise + 1e-3 * self.whole).all(1) & values.isfinite().all(1)
+        noise = 4 * rounding * (values.abs() + origin.abs()) + 1e-4 * (values - origin).abs().amax(
+            1, True
+        )
+        return examples, ((self.exact(examples) - values).abs() <= noise + 1e-3 * self.whole).all(
+            1
+        ) & values.isfinite().all(1)
 
     def distance(self, rows: Tensor, examples: Tensor) -> Tensor:
         """The size of each example's perturbation, in the units of eps."""

@@ -126,7 +126,11 @@ def _checked_eps(eps: Any) -> float | tuple[float, ...] | None:
 
 
 def _checked_domain(domain: Any) -> Any:
-    if domain is None or isinstance(domain, Pixels) or (isinstance(domain, str) and domain == "auto"):
+    if (
+        domain is None
+        or isinstance(domain, Pixels)
+        or (isinstance(domain, str) and domain == "auto")
+    ):
         return domain
     try:
         low, high = (as_array(end).astype(np.float64) for end in domain)

@@ -157,7 +157,10 @@ class Space:
                 "model with feint.normalized(model, mean, std); or give the threat the true "
                 "range with domain=(low, high), or domain=None for no bounds."
             )
-        if self.whole and (row := first_row((values - values.round()).abs() > slack + 1e-3)) is not None:
+        if (
+            self.whole
+            and (row := first_row((values - values.round()).abs() > slack + 1e-3)) is not None
+        ):
             raise InputError(
                 f"Under Pixels(), x must lie on the grid of 256 levels, and row {span.start + row} "
                 "does not. Round it with (x * 255).round() / 255, or use domain=(0, 1)."
