@@ -29,10 +29,10 @@ def machine(device):
     return f"{name}, {torch.backends.cpu.get_cpu_capability()}, PyTorch {torch.__version__}"
 
 
-def timed(call):
+def timed(call, *arguments, **options):
     """The call's value and its seconds."""
     start = time.perf_counter()
-    value = call()
+    value = call(*arguments, **options)
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return value, time.perf_counter() - start

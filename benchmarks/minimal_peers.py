@@ -23,6 +23,12 @@ def with_foolbox(attack):
     return run
 
 
+def distances(model, x, y, examples, norm):
+    """Each example's distance, or inf where the model gets it right."""
+    sizes = (examples - x).flatten(1).norm(P[norm], 1)
+    return sizes.where(model(examples).argmax(1) != y, math.inf).detach().cpu().numpy()
+
+
 def _pdpgd(p, **settings):
     return partial(adv_lib.pdpgd, norm=p, num_steps=STEPS, **settings)
 
@@ -45,14 +51,14 @@ PEERS = {
         "Foolbox DDN": with_foolbox(foolbox.attacks.DDNAttack(steps=STEPS)),
     },
     "L1": {
+        "adv-lib ALMA": partial(adv_lib.alma, distance="l1", num_steps=STEPS, init_lr_distance=0.5),
         "adv-lib PDPGD": _pdpgd(1),
         "adv-lib FMN": _fmn(1),
-        "adv-lib ALMA": partial(adv_lib.alma, distance="l1", num_steps=STEPS, init_lr_distance=0.5),
         "Foolbox FMN": with_foolbox(foolbox.attacks.L1FMNAttack(steps=STEPS)),
     },
     "L0": {
         "adv-lib sigma-zero": partial(adv_lib.sigma_zero, num_steps=STEPS),
         "adv-lib FMN": _fmn(0),
-        "Foolbox FMN": with_foolbox(foolbox.attacks.L0FMNAttack(steps=STEPS)),
+        # Foolbox's L0 FMN raises an IndexError once its radius reaches the feature count.
     },
 }

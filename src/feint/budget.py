@@ -10,14 +10,20 @@ class Budget:
     """Counts the model passes of each sample in a block.
 
     Attributes:
-        reserve: Passes per sample that are held back for the judge's verdict.
+        verdicts: How many verdicts each sample gets: one for each eps.
+        reserve: Passes per sample that are held back for them.
         starved: Whether a sample has ever been refused.
     """
 
     def __init__(
-        self, count: int, device: torch.device, cap: int | None, deadline: float | None
+        self,
+        count: int,
+        device: torch.device,
+        cap: int | None,
+        deadline: float | None,
+        verdicts: int,
     ) -> None:
-        self.cap, self._deadline = cap, deadline
+        self.cap, self._deadline, self.verdicts = cap, deadline, verdicts
         self.reserve = 0
         self.spent = torch.zeros(count, dtype=torch.long, device=device)
         self.starved = torch.zeros(count, dtype=torch.bool, device=device)

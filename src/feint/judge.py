@@ -19,7 +19,7 @@ from feint.models.network import Network
 from feint.threats.block import Block
 
 VERDICT_DRAWS = 100
-_SCREENING_DRAWS = 24
+_SCREENING_DRAWS = 40
 
 
 def best_per_row(rows: Tensor, key: Tensor) -> Tensor:
@@ -82,12 +82,12 @@ class Judge:
     def _meets_goal_untouched(self) -> Tensor:
         return self.goal.met_by(self.clean_prediction)
 
-    def submit(self, rows: Tensor, delta: Tensor, method: str) -> Tensor:
+    def submit(self, rows: Tensor, delta: Tensor, method: str | None) -> Tensor:
         """Judges perturbations, rounded inwards. Says for each whether it is a clear success."""
         examples = self.block.realize(rows.to(self.examples.device), delta)
         return self.submit_examples(rows, examples, method)
 
-    def submit_examples(self, rows: Tensor, examples: Tensor, method: str) -> Tensor:
+    def submit_examples(self, rows: Tensor, examples: Tensor, method: str | None) -> Tensor:
         """Judges finished examples, as they are."""
         here = self.examples.device
         passed = self.block.admits(rows.to(here), examples).to(rows.device)
@@ -107,7 +107,7 @@ class Judge:
         self.gave_nan[rows[scores.isnan().any(1)]] = True
         return scores, logits
 
-    def _weigh(self, rows: Tensor, examples: Tensor, size: Tensor, method: str) -> Tensor:
+    def _weigh(self, rows: Tensor, examples: Tensor, size: Tensor, method: str | None) -> Tensor:
         scores, logits = self._ask(rows, examples)
         goal, prediction = self.goal[rows], self.model.reading.predict(scores)
         success = goal.met_by(prediction) & ~scores.isnan().any(1) & (size > 0) & self.open[rows]
@@ -122,7 +122,13 @@ class Judge:
         return clear
 
     def _choose(
-        self, rows: Tensor, examples: Tensor, size: Tensor, better: Tensor, key: Tensor, method: str
+        self,
+        rows: Tensor,
+        examples: Tensor,
+        size: Tensor,
+        better: Tensor,
+        key: Tensor,
+        method: str | None,
     ) -> Tensor:
         """Stores each row's best of the `better` examples, and returns their positions."""
         chosen = better.nonzero()[:, 0]
@@ -130,7 +136,8 @@ class Judge:
         row, here = rows[chosen], self.examples.device
         self.examples[row.to(here)] = examples[chosen.to(here)]
         self.size[row] = size[chosen]
-        self.method[row.cpu().numpy()] = method
+        if method is not None:
+            self.method[row.cpu().numpy()] = method
         return chosen
 
     @contextmanager
@@ -145,9 +152,14 @@ class Judge:
         if self.block.eps is not None and not self._held:
             self.open &= ~self.clear
 
-    def close(self) -> None:
-        """Ends the searches. Nothing can be submitted afterwards."""
-        self.open = torch.zeros_like(self.open)
+    def perturbations(self, rows: Tensor) -> Tensor:
+        """The best examples so far, less their inputs."""
+        rows = rows.to(self.examples.device)
+        moved = self.block.exact(self.examples[rows]) - self.block.exact(self.block.inputs[rows])
+        return moved / self.block.levels
+
+    def give_verdicts(self) -> None:
+        """Makes the examples in hand final, at the present eps."""
 
     def status(self, searched: Tensor) -> np.ndarray:
         """Each sample's status, given which of them a competent search has run on."""
@@ -168,38 +180,44 @@ class RandomModelJudge(Judge):
 
     def _observe_inputs(self, goal_for: Callable[[Tensor], Goal]) -> None:
         rows = torch.arange(len(self.block), device=self.model.device)
-        if self.budget.cap is not None and self.budget.cap < 3 * VERDICT_DRAWS:
+        self.budget.reserve = VERDICT_DRAWS * self.budget.verdicts
+        least = 2 * VERDICT_DRAWS + self.budget.reserve
+        if self.budget.cap is not None and self.budget.cap < least:
             raise InputError(
                 f"The model is random, and judging it takes {VERDICT_DRAWS} draws of the input and "
-                f"of its example. Raise queries to at least {3 * VERDICT_DRAWS}."
+                f"of its example. Raise queries to at least {least}."
             )
-        self.budget.reserve = VERDICT_DRAWS
         self.gave_nan = torch.zeros_like(rows, dtype=torch.bool)
-        self.clean_scores, logits, votes = self._draw(rows, self.block.inputs, VERDICT_DRAWS)
-        self.clean_logits, self.clean_prediction = logits, votes.mode(0).values
+        self.clean_scores, sample, votes = self._draw(rows, self.block.inputs, VERDICT_DRAWS)
+        self.clean_logits, self.clean_prediction = sample.mean(0), votes.mode(0).values
         self.goal = goal_for(self.clean_prediction)
         self.clean_correct = (votes == self.goal.label).float().mean(0)
         self._clean_share = self.goal.met_by(votes).float().mean(0)
         self._best = torch.full_like(self.clearance, torch.inf)
+        # A mean margin this far below 0 is wrong in about three draws of four.
+        margins = torch.stack([self.goal.margin(draw) for draw in sample])
+        self.clearance = self.clearance.maximum(0.7 * margins.std(0).nan_to_num(0))
 
     def _meets_goal_untouched(self) -> Tensor:
         return self._clean_share > (0.5 if self.block.eps is None else 1 - 1 / VERDICT_DRAWS / 2)
 
     def _draw(self, rows: Tensor, examples: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Mean scores, mean logits, and the prediction of each draw.
+        """The mean scores, the logits of the first draws, and the prediction of every draw.
 
-        Every draw is a call of its own, since a model may share its noise across a batch.
+        Each draw is a call of its own, since a model may share its noise across a batch.
         """
-        totals, votes = [0, 0], []
-        for _ in range(count):
-            answer = self._ask(rows, examples)
-            totals = [total + part / count for total, part in zip(totals, answer, strict=True)]  # type: ignore[misc]
-            votes.append(self.model.reading.predict(answer[0]))
-        return torch.as_tensor(totals[0]), torch.as_tensor(totals[1]), torch.stack(votes)
+        mean, sample, votes = torch.zeros((), device=rows.device), [], []
+        for draw in range(count):
+            scores, logits = self._ask(rows, examples)
+            mean = mean + scores / count
+            votes.append(self.model.reading.predict(scores))
+            if draw < _SCREENING_DRAWS:
+                sample.append(logits)
+        return mean, torch.stack(sample), torch.stack(votes)
 
-    def _weigh(self, rows: Tensor, examples: Tensor, size: Tensor, method: str) -> Tensor:
-        _, logits, votes = self._draw(rows, examples, self.draws)
-        goal = self.goal[rows]
+    def _weigh(self, rows: Tensor, examples: Tensor, size: Tensor, method: str | None) -> Tensor:
+        _, sample, votes = self._draw(rows, examples, self.draws)
+        goal, logits = self.goal[rows], sample.mean(0)
         share = goal.met_by(votes).float().mean(0)
         if self.block.eps is None:
             # Well over half, so that the verdict's fresh draws agree.
@@ -213,9 +231,8 @@ class RandomModelJudge(Judge):
         self._best[rows[chosen]], self.clear[rows[chosen]] = key[chosen], clear[chosen]
         return clear
 
-    def close(self) -> None:
-        super().close()
-        self.budget.reserve = 0
+    def give_verdicts(self) -> None:
+        self.budget.reserve -= VERDICT_DRAWS
         rows = self._best.isfinite().nonzero()[:, 0]
         if len(rows):
             examples = self.examples[rows.to(self.examples.device)]
@@ -224,7 +241,7 @@ class RandomModelJudge(Judge):
             self.correct[rows] = (votes == self.goal.label[rows]).float().mean(0)
             met = self.goal[rows].met_by(votes).float().mean(0) > 0.5
             self.found[rows] = met & ~self.scores[rows].isnan().any(1)
-        self.misclassified |= self._best.isinf() & (self._clean_share > 0.5) & ~self.gave_nan
+        self.misclassified = self._best.isinf() & (self._clean_share > 0.5) & ~self.gave_nan
 
 
 def rounding_noise(model: Network, logits: Tensor) -> Tensor:

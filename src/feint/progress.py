@@ -29,8 +29,11 @@ class Progress:
                 self._bar.update(self._bar.task_ids[0], completed=self._total, description="Done")
             self._bar.stop()
 
-    def block(self, span: slice) -> None:
-        self._done, self._block_end = span.start, span.stop
+    def block(self, span: slice, part: int, parts: int) -> None:
+        """Begins one of the passes over a block."""
+        size = (span.stop - span.start) / parts
+        self._done = span.start + part * size
+        self._block_end = self._done + size
 
     def stage(self, name: str, share: float) -> None:
         self._name, self._stage_size = name, share * (self._block_end - self._done)

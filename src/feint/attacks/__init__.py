@@ -1,10 +1,15 @@
 """The named attacks, and the parts that they are made of."""
 
+from feint.attacks.carlini_wagner import CarliniWagner
 from feint.attacks.descent import Descent, at_input, at_random
 from feint.attacks.fixed_budget import APGD, BIM, FGSM, MIFGSM, PGD
 from feint.attacks.gradients import Averaged, Backprop, FiniteDifferences, ScoresOnly
+from feint.attacks.minimal_norm import DDN, FMN, PDPGD, SigmaZero
+from feint.attacks.minimal_steps import Shrinking
 from feint.attacks.objectives import DLR, CrossEntropy, LogOdds, Margin
+from feint.attacks.penalty import PenaltyDescent
 from feint.attacks.search import Attack, Search
+from feint.attacks.sparse_steps import Accumulated, Exchange, Sharp
 from feint.attacks.square import Square
 from feint.attacks.steps import Adaptive, Annealed, Momentum, Steepest
 
@@ -32,4 +37,14 @@ __all__ = [
     "Steepest",
     "at_input",
     "at_random",
+    "CarliniWagner",
+    "DDN",
+    "FMN",
+    "PDPGD",
+    "SigmaZero",
+    "Shrinking",
+    "PenaltyDescent",
+    "Accumulated",
+    "Sharp",
+    "Exchange",
 ]

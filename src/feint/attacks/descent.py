@@ -8,6 +8,7 @@ from torch import Tensor
 
 from feint import checks
 from feint.attacks.gradients import Backprop, Gradient, ScoresOnly
+from feint.attacks.keeping import AnySuccess, Smallest
 from feint.attacks.objectives import Margin, Objective
 from feint.attacks.search import Method, Search
 from feint.attacks.steps import Annealed, Step
@@ -46,6 +47,9 @@ class Descent(Method):
         restarts: How many runs a sample gets, until one succeeds.
         early_stop: Drop a sample as soon as the judge accepts an example for it.
         label: The name that results give for this method.
+        minimal: Ignore eps while descending, and keep the smallest success. `step` must then
+            set its own radius, as `Shrinking` does.
+        confidence: With `minimal`, by how much in logits a success must be past the boundary.
         exact_share: The last share of each run that stays in full precision.
 
     >>> from feint import attacks
@@ -64,6 +68,8 @@ class Descent(Method):
     early_stop: bool = True
     label: str = "Descent"
     exact_share: float = 0.0
+    minimal: bool = False
+    confidence: float = 0.0
 
     def __post_init__(self) -> None:
         checks.whole("steps", self.steps)
@@ -74,9 +80,10 @@ class Descent(Method):
         return self.label
 
     def run(self, search: Search) -> None:
-        for restart in range(self.restarts):
-            search.progress.stage(self.name, 1 / (self.restarts - restart))
-            self.descend(search, search.open_rows())
+        with search.within(None if self.minimal else search.region.radius):
+            for restart in range(self.restarts):
+                search.progress.stage(self.name, 1 / (self.restarts - restart))
+                self.descend(search, search.open_rows())
 
     def descend(
         self,
@@ -88,9 +95,8 @@ class Descent(Method):
         """One run for each entry of `rows`. `observe` is shown the logits along the way."""
         values = _GROUP_VALUES["cpu" if rows.is_cpu else "cuda"]
         group = max(_LEAST_GROUP, values // search.attempt.shape[1])
-        for lanes in torch.arange(len(rows), device=rows.device).tensor_split(
-            len(rows) // group + 1
-        ):
+        every_lane = torch.arange(len(rows), device=rows.device)
+        for lanes in every_lane.tensor_split(len(rows) // group + 1):
             share = len(lanes) / max(1, len(rows))
             lanes = lanes[search.judge.open[rows[lanes]]]
             own = rows[lanes]
@@ -103,83 +109,62 @@ class Descent(Method):
 
     def _walk(self, walk: Walk, observe: Observer | None, share: float) -> None:
         search, judge = walk.search, walk.search.judge
-        unsearched = True
+        uninformed = True
         while walk.index < self.steps:
             if search.budget.limited:
                 wanted = self.gradient.passes + 1 + 2 * judge.draws
                 self._finish(walk, ~search.budget.allows(walk.rows, wanted), observe)
             if not len(walk.rows):
                 return
-            walk.rough = walk.progress < 1 - self.exact_share
+            walk.rough = search.model.has_half_copy and walk.progress < 1 - self.exact_share
             logits, walk.loss, gradient = self.gradient(walk, self.objective, walk.delta)
-            walk.margin = walk.goal.margin(logits)
-            if unsearched:
+            if uninformed:
                 informed = gradient.any(1) | (gradient.shape[1] == 0)
                 search.searched[walk.rows[informed]] = True
-                unsearched = not informed.all()
-            self._notice(walk, logits, observe)
+                uninformed = not informed.all()
+            met = self._measure(walk, logits, observe)
+            if met:
+                self._keeper(walk).notice(walk)
 
-            delta = walk.delta
-            walk.delta = self.step(walk, gradient)
+            delta, walk.delta = walk.delta, self.step(walk, gradient)
             walk.index += 1
             search.progress.advance(share / self.steps)
-            if self.early_stop and not (still_open := judge.open[walk.rows]).all():
-                search.record(walk.rows[~still_open], delta[~still_open], walk.margin[~still_open])
-                stopped = walk.stopped
-                walk.keep(still_open)
-                walk.stopped = None if stopped is None else stopped[still_open]
-            if walk.stopped is not None:
-                self._finish(walk, walk.stopped, observe)
+            if met and self.early_stop and not (wanted_still := judge.open[walk.rows]).all():
+                done = ~wanted_still
+                search.record(walk.rows[done], delta[done], walk.margin[done])
+                walk.keep(wanted_still)
+            if "stopped" in walk.memory:
+                self._finish(walk, walk.memory.pop("stopped"), observe)
         self._finish(walk, torch.ones_like(walk.rows, dtype=torch.bool), observe)
 
-    def _notice(self, walk: Walk, logits: Tensor, observe: Observer | None) -> None:
-        """Acts on the logits at the current perturbations."""
-        judge = walk.search.judge
+    def _keeper(self, walk: Walk) -> AnySuccess | Smallest:
+        if self.minimal or walk.search.judge.block.eps is None:
+            return Smallest(self.name, self.confidence)
+        return AnySuccess(self.name, self.early_stop)
+
+    def _measure(self, walk: Walk, logits: Tensor, observe: Observer | None) -> bool:
+        """Takes in the logits at the current perturbations. Says whether any may meet the goal."""
+        walk.margin = walk.goal.margin(logits)
         if observe is not None:
             observe(walk, logits)
         if (walk.margin > 0).all():
-            return
-        if not (walk.rough and walk.search.model.has_half_copy):
-            judge.gave_nan[walk.rows[walk.margin.isnan()]] = True
-        if judge.draws > 1:
-            return  # One draw of a random model says little; only the end of a run is judged.
-        if self.early_stop:
-            self._submit(walk, walk.margin <= 0, walk.delta)
-        else:
-            _keep_least(walk, walk.margin.where(walk.margin <= 0, torch.inf))
-
-    def _submit(self, walk: Walk, flagged: Tensor, delta: Tensor) -> None:
-        flagged = flagged & walk.search.judge.open[walk.rows]
-        if flagged.any():
-            walk.search.judge.submit(walk.rows[flagged], delta[flagged], self.name)
+            return False
+        if not walk.rough:
+            walk.search.judge.gave_nan[walk.rows[walk.margin.isnan()]] = True
+        return True
 
     def _finish(self, walk: Walk, ended: Tensor, observe: Observer | None) -> None:
-        """Judges the flagged lanes' last perturbations, and drops those lanes."""
+        """Hands the flagged lanes' results to the judge, and drops those lanes."""
         if not ended.any():
             return
-        last, search = replace(walk, rough=False, memory=dict(walk.memory)), walk.search
+        last, keeper = replace(walk, rough=False, memory=dict(walk.memory)), self._keeper(walk)
         if not ended.all():
             last.keep(ended)
         walk.keep(~ended)
         if not last.index:
             return
-        margin = search.closest[last.rows]
-        promising = torch.ones_like(last.rows, dtype=torch.bool)
-        if observe is not None and search.judge.draws == 1:
-            logits = ScoresOnly()(last, self.objective, last.delta).logits
-            margin = last.goal.margin(logits)
-            observe(last, logits)
-            promising = ~(margin > 0)
-        search.record(last.rows, last.delta, margin)
-        self._submit(last, promising, last.delta)
-        if "kept" in last.memory:
-            self._submit(last, last.memory["kept_key"].isfinite(), last.memory["kept"])
-
-
-def _keep_least(walk: Walk, key: Tensor) -> None:
-    """Remembers, per lane, the perturbation with the least key so far."""
-    memory = walk.memory
-    if "kept" not in memory:
-        memory.update(kept=torch.zeros_like(walk.delta), kept_key=torch.full_like(key, torch.inf))
-    better = (key < memory["kept_key"]).nonzero()[:, 0]
-    memory["kept"][better], memory["kept_key"][better] = walk.delta[better], key[better]
+        # Where nobody needs the last margin, the judge's own pass is the only one.
+        needed = observe is not None or isinstance(keeper, Smallest)
+        if measured := needed and last.search.judge.draws == 1:
+            self._measure(last, ScoresOnly()(last, self.objective, last.delta).logits, observe)
+        keeper.finish(last, measured)

@@ -33,6 +33,8 @@ class Recipe(Method):
 class FGSM(Recipe):
     """x' = P(x + eps sign g) (Goodfellow, Shlens and Szegedy, 2015)."""
 
+    steps = 1
+
     def recipe(self) -> Descent:
         return Descent(LogOdds(), Backprop(), Steepest(share=1), steps=1)
 

@@ -1,5 +1,8 @@
 """What an attack works with: a block of samples, the model, and the judge."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -10,6 +13,8 @@ from feint.judge import Judge, best_per_row
 from feint.models.network import Loss, Modes
 from feint.progress import Progress
 
+_STRETCHES = (1, 1.001, 1.01, 1.04, 1.1, 1.25, 1.5, 2, 4, 16, 256)
+
 
 class Search:
     """One block of samples under attack.
@@ -19,6 +24,7 @@ class Search:
 
     Attributes:
         region: The inputs, and the perturbations that the threat allows.
+        domain: The same without eps.
         goal: The label to leave or the target to reach.
         shape, channel_axis: The layout of a sample before it was flattened.
         generator: The only source of randomness that an attack may use.
@@ -36,19 +42,40 @@ class Search:
     ) -> None:
         self.judge, self.model, self.budget = judge, judge.model, judge.budget
         self.goal, self.shape, self.channel_axis = judge.goal, shape, channel_axis
-        self.region = judge.block.region(self.model.device, self.model.dtype)
+        self.domain = self.region = judge.block.region(self.model.device, self.model.dtype)
         self.generator = torch.Generator(self.model.device).manual_seed(seed)
         self.progress = progress
         self.attempt = torch.zeros_like(self.region.origin)
         self.closest = torch.full_like(judge.clearance, torch.inf)
-        self.searched = self.region.pinned()
-        judge.open &= ~self.searched
+        self.searched = torch.zeros_like(judge.open)
+        self._set_aside = torch.zeros_like(judge.open)
         self.findings: list[str] = []
         self.details: dict[str, np.ndarray] = {}
+
+    def set_eps(self, eps: float | None) -> None:
+        """Begins the search at an eps. The examples found at a smaller one still stand."""
+        judge = self.judge
+        judge.block = block = replace(judge.block, eps=eps)
+        if eps is not None:
+            radius = torch.full_like(judge.clearance, block.budget / block.size_unit)
+            self.region = self.domain.within(radius[:, None])
+        # A sample that cannot move needs no search.
+        self.searched = self.region.pinned()
+        judge.open |= self._set_aside
+        self._set_aside = judge.open & self.searched
+        judge.open &= ~self.searched
 
     def open_rows(self) -> Tensor:
         """The samples whose outcome can still change."""
         return self.judge.open.nonzero()[:, 0]
+
+    @contextmanager
+    def within(self, radius: Tensor | None) -> Iterator[None]:
+        """Gives the region another radius, a column with one per sample, for a while."""
+        region = self.region
+        self.region = region if radius is region.radius else self.domain.within(radius)
+        yield
+        self.region = region
 
     def logits(self, rows: Tensor, delta: Tensor) -> Tensor:
         """Logits at the perturbed inputs: NaN for a sample that has no queries or time left."""
@@ -67,6 +94,28 @@ class Search:
         delta = self.region[rows].project(delta.flatten(1).to(self.attempt).nan_to_num(0))
         self.record(rows, delta, self.closest[rows])
         return self.judge.submit(rows, delta, method)
+
+    def offer(self, rows: Tensor, delta: Tensor, method: str) -> None:
+        """Submits the successes that are smaller than their sample's best so far.
+
+        One that rounding has pulled back over the boundary is stretched until it holds.
+        """
+        size = self.region.ball.size(delta)
+        best = best_per_row(rows, size)
+        best = best[(size[best] < self.closest[rows[best]]) | ~self.judge.clear[rows[best]]]
+        rows, delta, size = rows[best], delta[best], size[best]
+        for stretch in _STRETCHES:
+            if not len(rows):
+                return
+            clear = self.judge.submit(rows, stretch * delta, method)
+            self.record(rows[clear], delta[clear], size[clear])
+            worth_more = ~clear & (
+                ~self.judge.clear[rows] | (stretch * size < self.judge.size[rows])
+            )
+            worth_more &= self.judge.open[rows] & (
+                size <= self.judge.block.budget / self.judge.block.size_unit
+            )
+            rows, delta, size = rows[worth_more], delta[worth_more], size[worth_more]
 
     def query(self, rows: Tensor, points: Tensor, *, rough: bool = False) -> Tensor:
         """Logits at whole inputs, for callers that have asked the budget first."""

@@ -15,7 +15,7 @@ from feint.attacks.gradients import ScoresOnly
 from feint.attacks.objectives import Margin
 from feint.attacks.search import Search
 from feint.attacks.walk import Walk
-from feint.threats.balls import LinfBall, noise
+from feint.threats.balls import L0Ball, LinfBall, noise
 
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 
@@ -76,6 +76,8 @@ def _signs(search: Search, like: Tensor) -> Tensor:
 def at_pattern(walk: Walk) -> Tensor:
     delta = torch.zeros_like(walk.region.origin)
     images = _as_images(walk.search, delta)
+    if walk.region.ball.p < 2:
+        return _swap(walk, delta, 1)
     if isinstance(walk.region.ball, LinfBall):
         images.copy_(_signs(walk.search, images[:, :, :1]))
         return walk.region.project(delta * walk.region.eps)
@@ -86,6 +88,19 @@ def at_pattern(walk: Walk) -> Tensor:
     grid = torch.kron(signs, _bump(height, width).to(delta).contiguous())
     images[:, :, top : top + down * height, left : left + across * width] = grid
     return walk.region.project(walk.region.ball.unit(delta) * walk.region.eps)
+
+
+def _swap(walk: Walk, delta: Tensor, share: float) -> Tensor:
+    """Under L0 and L1: trades a share of the changed features for others, at the domain's ends."""
+    region, generator = walk.region, walk.search.generator
+    ball = region.ball if isinstance(region.ball, L0Ball) else L0Ball()
+    count = region.eps if ball is region.ball else (1.5 * region.eps / region.width).ceil()
+    staying = (count - (share * count).round().clamp(min=1)).clamp(min=0)
+    kept = ball.keep(delta, noise(delta, generator) * (delta != 0), staying)
+    ends = region.clip(_signs(walk.search, delta) * region.width)
+    held = ball.per_feature(ball.per_group(kept.abs()).sign())
+    worth = noise(delta, generator) * (ends != 0) + 1e3 * held
+    return region.project(ball.keep(ends.lerp(kept, held), worth, count))
 
 
 @lru_cache(maxsize=64)
@@ -124,6 +139,8 @@ class Redraw:
         if walk.index == walk.steps - 1:
             return delta
         share = self.share / 2 ** bisect_left(_HALVINGS, walk.index * self.pace)
+        if walk.region.ball.p < 2:
+            return _swap(walk, delta, share)
         redraw = self._flip if isinstance(walk.region.ball, LinfBall) else self._move_mass
         return redraw(walk, delta, share)
 

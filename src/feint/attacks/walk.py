@@ -20,9 +20,8 @@ class Walk:
         delta: The current perturbations.
         loss, margin: The objective and the goal's margin at `delta`.
         index: How many of the `steps` have been taken.
-        rough: Whether this step may run in half precision.
+        rough: Whether this step runs in half precision.
         memory: What parts carry from step to step. It shrinks with the lanes.
-        stopped: A step rule sets this for the lanes that it has finished with.
     """
 
     search: Search
@@ -37,12 +36,19 @@ class Walk:
     loss: Tensor = field(default_factory=lambda: torch.empty(0))
     margin: Tensor = field(default_factory=lambda: torch.empty(0))
     memory: dict[str, Tensor] = field(default_factory=dict)
-    stopped: Tensor | None = None
 
     @property
     def progress(self) -> float:
         """The share of the steps taken, from 0 up to but not including 1."""
         return self.index / self.steps
+
+    def beyond(self, confidence: float = 0.0) -> Tensor:
+        """Whether each lane is clearly past the boundary, and by `confidence` more."""
+        return self.margin < -confidence - self.search.judge.clearance[self.rows]
+
+    def stop(self, flagged: Tensor) -> None:
+        """Ends the flagged lanes' runs after this step."""
+        self.memory["stopped"] = flagged
 
     def keep(self, kept: Tensor) -> None:
         """Drops the lanes that are not flagged."""
@@ -51,4 +57,3 @@ class Walk:
         self.goal, self.region = self.goal[lanes], self.region[lanes]
         self.delta = self.delta.index_select(0, lanes)
         self.memory = {name: value.index_select(0, lanes) for name, value in self.memory.items()}
-        self.stopped = None

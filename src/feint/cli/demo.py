@@ -25,6 +25,7 @@ _EPOCHS = 40
 
 def run_demo(out: Path | None, seed: int) -> None:
     out = _new_file(out)
+    torch.set_num_threads(1)  # On networks this small, more threads only wait for each other.
     console = Console(highlight=False, markup=False)
     reports = {}
     with seeded(seed):

@@ -7,12 +7,13 @@ from torch import Tensor
 
 from feint.attacks.descent import Descent
 from feint.attacks.gradients import Averaged, FiniteDifferences, Gradient, ScoresOnly
+from feint.attacks.minimal_steps import Linearised
 from feint.attacks.objectives import Margin
 from feint.attacks.search import Search
 from feint.attacks.square import Redraw, at_pattern
-from feint.attacks.steps import Annealed
 from feint.attacks.walk import Walk
 from feint.evaluation.pairs import RIVALS, Pairs, spread_over
+from feint.evaluation.recipes import default_step
 
 MINIMUM_QUERIES = 100
 FULL_QUERIES = 5000
@@ -41,9 +42,8 @@ class BlackBox:
             self._pairs.observe(walk, logits)
             margin = walk.goal.margin(logits)
             least[walk.lanes] = least[walk.lanes].fmin(margin)
-            self.moved[walk.rows] |= (margin - clean[walk.rows]).abs() > search.judge.clearance[
-                walk.rows
-            ]
+            change = (margin - clean[walk.rows]).abs()
+            self.moved[walk.rows] |= change > search.judge.clearance[walk.rows]
 
         step, scores = Redraw(pace=max(1, 1000 / queries)), self._steadied(ScoresOnly())
         recipe = Descent(Margin(), scores, step, steps=queries, start=at_pattern, label="Square")
@@ -60,10 +60,15 @@ class BlackBox:
         reached = self._pairs.least()[rows]
         search.progress.stage("Checking the gradients", 0.1)
         gain = reached - self.square(rows, _DUEL_QUERIES)
-        wins = gain > 0.02 * search.goal.scale[rows] + search.judge.clearance[rows]
-        if search.judge.draws > 1:  # Chance alone would decide a close duel.
-            wins &= gain > 0.5 * reached.abs()
-        return bool((~search.judge.open[rows]).any() or wins.float().mean() >= 0.25)
+        wins = gain > 0.02 * search.goal.scale[rows] + 3 * search.judge.clearance[rows]
+        if wins.float().mean() > 0.25:
+            return True
+        if search.judge.open[rows].all():
+            return False
+        # One win may be luck, and the full search is dear. A short one of every survivor decides.
+        rows = search.open_rows()
+        self.square(rows, MINIMUM_QUERIES)
+        return len(search.open_rows()) < 0.99 * len(rows)
 
     def minimum_search(self, chosen: Tensor) -> None:
         self._search.progress.stage("Black-box search", 0.02)
@@ -71,25 +76,32 @@ class BlackBox:
 
     def full_search(self, chosen: Tensor, queries: int = FULL_QUERIES) -> None:
         """Descents on finite differences, then Square, each with about `queries` per sample."""
-        search, pairs = self._search, self._pairs
-        features = search.attempt.shape[1]
-        probes = min(features, _PROBES)
-        cap = search.budget.cap
-        share = queries if cap is None else min(queries, (cap - MINIMUM_QUERIES) // 3)
-        if (steps := min(20, share // (probes + 1))) >= 2:
-            gradient = self._steadied(FiniteDifferences(probes, float(search.region.eps[0])))
-            descent = Descent(
-                Margin(0.05), gradient, Annealed(), steps=steps, label="finite differences"
-            )
-            search.progress.stage("Black-box search", 0.3)
-            descent.descend(search, self._open(chosen), None, pairs.observe)
-            if search.goal.target is None and search.model.reading.class_count > 2:
-                rivals = min(RIVALS, share // (3 * probes))
-                lanes = pairs.lanes(pairs.nearest_rivals(rivals) & chosen[:, None])
-                search.progress.stage("Black-box search", 0.4)
-                replace(descent, steps=3).descend(search, *lanes, pairs.observe)
-        search.progress.stage("Black-box search", 0.9)
-        self.square(self._open(chosen), min(queries, queries * features // 200 + 200))
+        self.descend(chosen, queries, float(self._search.region.eps[0]))
+        self._search.progress.stage("Black-box search", 0.9)
+        self.square(self._open(chosen), self.square_length(queries))
+
+    def square_length(self, queries: int) -> int:
+        """Fewer for samples with few features, whose corners are soon exhausted."""
+        return min(queries, queries * self._search.attempt.shape[1] // 200 + 200)
+
+    def descend(self, chosen: Tensor, queries: int, radius: float) -> None:
+        """Descents on finite differences: a free one, and a short one towards each near rival."""
+        search, pairs, region = self._search, self._pairs, self._search.region
+        probes = min(region.origin.shape[1], _PROBES)
+        if search.budget.cap is not None:
+            queries = min(queries, (search.budget.cap - MINIMUM_QUERIES) // 3)
+        if (steps := min(30, queries // (probes + 1))) < 2:
+            return
+        reach = min(radius, region.width) if region.ball.p else region.width
+        gradient = self._steadied(FiniteDifferences(probes, reach))
+        step = default_step(region.ball.p, minimal=region.radius is None)
+        descent = Descent(Margin(0.05), gradient, step, steps=steps, label="finite differences")
+        search.progress.stage("Black-box search", 0.3)
+        descent.descend(search, self._open(chosen), None, pairs.observe)
+        rivals = pairs.nearest_rivals(min(RIVALS, max(1, queries // (3 * probes))))
+        search.progress.stage("Black-box search", 0.4)
+        jumps = replace(descent, objective=Margin(), step=Linearised(), steps=3)
+        jumps.descend(search, *pairs.lanes(rivals & chosen[:, None]), pairs.observe)
 
     def _open(self, chosen: Tensor) -> Tensor:
         return (chosen & self._search.judge.open).nonzero()[:, 0]

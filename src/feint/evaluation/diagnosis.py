@@ -1,6 +1,6 @@
 """Finds out which gradients a model has, on a few of the samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -16,6 +16,8 @@ from feint.models.smoothing import RecordActivations
 _PROBES = 8
 _DRAWS = 8
 
+Widths = tuple[float, float, float] | None  # as in `Smoothing`; `None` for no smoothing
+
 
 @dataclass(frozen=True)
 class Route:
@@ -30,7 +32,7 @@ class Route:
     shifts: tuple[float, ...]
     draws: int
 
-    def gradient(self, widths: tuple[float, float, float] | None) -> Gradient:
+    def gradient(self, widths: Widths) -> Gradient:
         smoothing = Smoothing(self.shifts, *widths) if widths and self.shifts else None
         gradient = Backprop(self.bridge, smoothing)
         return Averaged(gradient, self.draws) if self.draws > 1 else gradient
@@ -60,29 +62,22 @@ def describe_outputs(search: Search) -> None:
 
 def find_routes(search: Search) -> list[Route]:
     """The routes that give a gradient, most promising first. There may be none."""
-    rows = search.open_rows()[: min(_PROBES, search.model.batch_size)]
-    draws = _DRAWS if search.judge.draws > 1 else 1
-    if not search.budget.allows(rows, 8 + search.judge.draws).all():
+    rows = _probe_rows(search)
+    if not len(rows):
         return []
-    at_input = torch.zeros_like(search.attempt[rows])
     probes, reason = {}, ""
     for bridge in (False, True):
         try:
-            probes[bridge] = _probe(search, rows, at_input, bridge)
+            probes[bridge] = _probe(search, rows, torch.zeros_like(search.attempt[rows]), bridge)
         except Exception as error:  # A function written for NumPy fails on tensors in any way.
             reason = reason or f" (it raises {type(error.__cause__ or error).__name__} if asked)"
     if len(probes) == 2 and _alike(probes[False].gradient, probes[True].gradient):
         del probes[True]
 
-    routes = []
+    routes, draws = [], _DRAWS if search.judge.draws > 1 else 1
     for bridge, probe in sorted(probes.items(), key=lambda item: -item[1].alive):
         moved = _probe(search, rows, _typical_move(search, rows, probe), bridge)
-        shifts = tuple(
-            float((after - before).float().square().nanmean().sqrt())
-            if after.shape == before.shape
-            else 0.0
-            for before, after in zip(probe.activations, moved.activations, strict=False)
-        )
+        shifts = _shifts(probe, moved)
         # Smoothing can find a slope where an activation is flat.
         if probe.alive or moved.alive or (not bridge and any(shifts)):
             routes.append(Route(bridge, shifts, draws))
@@ -93,6 +88,33 @@ def find_routes(search: Search) -> list[Route]:
     if routes and draws > 1:
         search.findings.append(findings.AVERAGED.format(draws=draws))
     return routes
+
+
+def recalibrated(search: Search, routes: list[Route]) -> list[Route]:
+    """The same routes, with shifts measured at the region's present radius."""
+    rows = _probe_rows(search)
+
+    def measured(route: Route) -> Route:
+        probe = _probe(search, rows, torch.zeros_like(search.attempt[rows]), route.bridge)
+        moved = _probe(search, rows, _typical_move(search, rows, probe), route.bridge)
+        return replace(route, shifts=_shifts(probe, moved))
+
+    return [measured(route) if route.shifts and len(rows) else route for route in routes]
+
+
+def _probe_rows(search: Search) -> Tensor:
+    rows = search.open_rows()[: min(_PROBES, search.model.batch_size)]
+    return rows[search.budget.allows(rows, 5)]
+
+
+def _shifts(probe: _Probe, moved: _Probe) -> tuple[float, ...]:
+    """The root mean square change in each activation's input."""
+    return tuple(
+        float((after - before).float().square().nanmean().sqrt())
+        if after.shape == before.shape
+        else 0.0
+        for before, after in zip(probe.activations, moved.activations, strict=False)
+    )
 
 
 def _probe(search: Search, rows: Tensor, delta: Tensor, bridge: bool) -> _Probe:
@@ -115,4 +137,8 @@ def _typical_move(search: Search, rows: Tensor, probe: _Probe) -> Tensor:
     region = search.region[rows]
     blind = region.ball.sample(probe.gradient, region.eps, search.generator)
     direction = torch.where(probe.gradient.any(1, keepdim=True), -probe.gradient, blind)
+    if region.ball.p < 2:
+        # Few features move, but any might, and each by much.
+        reach = region.eps.clamp(max=region.width) if region.ball.p else region.width
+        return region.clip(direction.sign() * reach / 2)
     return region.project(2 * region.eps * region.ball.unit(direction))

@@ -8,10 +8,11 @@ from feint.attacks.fixed_budget import APGD
 from feint.attacks.search import Method, Search
 from feint.evaluation import findings
 from feint.evaluation.black_box import FULL_QUERIES, BlackBox
+from feint.evaluation.boundary import linearise
 from feint.evaluation.diagnosis import describe_outputs, find_routes
 from feint.evaluation.halving import Halving, Rung
 from feint.evaluation.pairs import Pairs, lowest
-from feint.evaluation.recipes import recipes
+from feint.threats.norms import NORMS
 
 EFFORTS = ("quick", "standard", "thorough")
 
@@ -19,12 +20,18 @@ _QUICK = (Rung(12, 0.15, 8),)
 _STANDARD = (
     Rung(10, 1, 24),
     Rung(30, 0.2, 10, rounds=4),
-    Rung(60, 0.05, 4, rounds=8, patience=2),
+    Rung(60, 0.05, 4, rounds=8, patience=2, refined=0.04),
+)
+# Under L1 and L0 a short run says less about where a long one would end.
+_SPARSE = (
+    Rung(20, 2, 32, refined=0.5),
+    Rung(30, 0.8, 16, rounds=8, patience=3, refined=0.3, recipes=5),
+    Rung(80, 0.15, 6, rounds=6, patience=2, refined=0.2, recipes=3),
 )
 _THOROUGH = (
     Rung(30, 3, 64, rounds=2, patience=2),
     Rung(100, 0.4, 32, rounds=6, patience=2),
-    Rung(300, 0.04, 12, rounds=10, patience=4),
+    Rung(300, 0.04, 12, rounds=10, patience=4, refined=0.5),
 )
 
 
@@ -38,6 +45,7 @@ class Engine(Method):
     effort: str = "standard"
 
     needs = "scores"
+    norms = tuple(NORMS)
 
     def run(self, search: Search) -> None:
         if not search.judge.open.any():
@@ -45,14 +53,16 @@ class Engine(Method):
         describe_outputs(search)
         pairs = Pairs(search)
         black_box = BlackBox(search, pairs)
-        budget, pinned = search.budget, search.searched.clone()
+        budget, pinned = search.budget, search.region.pinned()
         blind = search.judge.open.clone()
         competent = torch.zeros_like(blind)
         halving = None
 
         if routes := find_routes(search):
-            halving = Halving(search, pairs, recipes(routes))
+            halving = Halving(search, pairs, routes)
             halving.open()
+            if search.region.ball.p < 2:  # Only here can a few steps miss a linear model's optimum.
+                linearise(search, pairs, routes[0].gradient(None))
             # Under a cap, the race would take from some samples what their minimum search needs.
             if not budget.limited:
                 halving.race()
@@ -60,7 +70,8 @@ class Engine(Method):
             competent = ~budget.starved
             if budget.limited:
                 halving.race()
-            _climb(halving, _QUICK if self.effort == "quick" else _STANDARD, self._share)
+            rungs = _SPARSE if search.region.ball.p < 2 else _STANDARD
+            _climb(halving, _QUICK if self.effort == "quick" else rungs, self._share)
             blind = search.judge.open & ~search.searched
             competent &= search.searched
             if blind.any():
@@ -97,7 +108,7 @@ def _go_further(search: Search, pairs: Pairs, halving: Halving | None, black_box
         black_box.full_search(search.judge.open.clone(), 4 * FULL_QUERIES)
         return
     _climb(halving, _THOROUGH, 0.4)
-    if search.judge.draws == 1:
+    if search.judge.draws == 1 and search.region.ball.p >= 2:
         for method in (APGD(), APGD(rivals=2)):
             method.run(search)
     search.progress.stage("Square on the nearest survivors", 0.9)

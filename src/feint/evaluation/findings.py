@@ -37,6 +37,10 @@ FLAT = (
     "For some samples the scores never moved, so there was nothing to search along. "
     "Those samples are undecided. Pass a model that returns finer scores."
 )
+FLAT_DISTANCES = (
+    "For some samples the scores never moved short of the boundary, so their distances come "
+    "from bisection alone and may be far too large. Pass a model that returns finer scores."
+)
 NAN = (
     "The model returned NaN for some samples, or for inputs near them. Unless an example was "
     "found elsewhere, those samples are undecided and do not count as robust."
@@ -49,7 +53,9 @@ INVALID_EXAMPLES = (
     "Some examples lie outside the budget, the domain or the mask by more than float noise, "
     "or hold NaN. They do not count as successes."
 )
-NOTHING_FOUND = "No example was found for some samples at any distance. They are undecided."
+NOTHING_FOUND = (
+    "No example was found for some samples. They are undecided, and do not count as robust."
+)
 NEAR_CHANCE = (
     "Clean accuracy is {accuracy:.1%}, near or below chance ({chance:.1%}). The preprocessing or "
     "the order of the labels is probably wrong: check the range, normalisation and channel order."

@@ -10,7 +10,9 @@ from torch import Tensor
 from feint.attacks.descent import Descent, at_random
 from feint.attacks.search import Search
 from feint.attacks.walk import Walk
+from feint.evaluation.diagnosis import Route
 from feint.evaluation.pairs import Pairs, lowest, spread_over
+from feint.evaluation.recipes import last_steps, recipes
 
 OPENING_STEPS = 6
 RIVAL_STEPS = 3
@@ -24,8 +26,9 @@ _REACH = 1.5
 class Rung:
     """Runs of `steps` steps on `share` pairs per survivor, and on at least `least` pairs.
 
-    The two best recipes take turns, from new starts. A rung ends when `patience` rounds in a
-    row break nothing, or after `rounds` rounds.
+    The best `recipes` take turns, from new starts. A rung ends when `patience` rounds in a
+    row break nothing, or after `rounds` rounds. Then the nearest `refined` share of the
+    survivors go on from their best points.
     """
 
     steps: int
@@ -33,6 +36,8 @@ class Rung:
     least: int
     rounds: int = 1
     patience: int = 1
+    refined: float = 0.0
+    recipes: int = 2
 
 
 class Halving:
@@ -42,14 +47,17 @@ class Halving:
         recipes: Best first, once they have raced.
     """
 
-    def __init__(self, search: Search, pairs: Pairs, recipes: list[Descent]) -> None:
-        self._search, self._pairs, self.recipes = search, pairs, recipes
+    def __init__(self, search: Search, pairs: Pairs, routes: list[Route]) -> None:
+        self._search, self._pairs, p = search, pairs, search.region.ball.p
+        self.recipes, self._last_steps = recipes(routes, p), last_steps(routes[0], p, minimal=False)
+        self._after_opening = 0
 
     def open(self) -> None:
         """A short descent on the margin of every sample, free to pick its own rival."""
         self._search.progress.stage("Opening steps", 0.08)
         opening = replace(self.recipes[0], steps=OPENING_STEPS)
         opening.descend(self._search, self._search.open_rows(), None, self._pairs.observe)
+        self._after_opening = len(self._search.open_rows())
 
     def try_rivals(self) -> None:
         """A few steps towards each of every survivor's nearest rival classes."""
@@ -91,11 +99,22 @@ class Halving:
         for turn in range(rung.rounds):
             survivors = len(search.open_rows())
             search.progress.stage(f"Runs of {rung.steps} steps", share_of_progress / rung.patience)
-            recipe = replace(self.recipes[turn % 2], steps=rung.steps, start=at_random)
-            self._extend(recipe, max(rung.least, math.ceil(rung.share * survivors)))
+            recipe = replace(
+                self.recipes[turn % min(rung.recipes, len(self.recipes))],
+                steps=rung.steps,
+                start=at_random,
+            )
+            # Each sample that broke late is a sign of more like it.
+            population = survivors + 3 * (self._after_opening - survivors)
+            self._extend(recipe, max(rung.least, math.ceil(rung.share * population)))
             idle = idle + 1 if len(search.open_rows()) == survivors else 0
             if idle == rung.patience:
-                return
+                break
+        nearest = lowest(
+            self._pairs.left().amin(1), math.ceil(rung.refined * len(search.open_rows()))
+        )
+        search.progress.stage("Last steps", 0.1 * share_of_progress)
+        self._last_steps.descend(search, nearest.nonzero()[:, 0], None, self._pairs.observe)
 
     def _extend(self, recipe: Descent, count: int) -> None:
         """Runs the nearest pairs, then any more that are about as near as one that broke."""

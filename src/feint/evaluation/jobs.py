@@ -9,6 +9,7 @@ from feint.attacks.search import Attack, Search
 from feint.errors import InputError
 from feint.evaluation import findings
 from feint.evaluation.engine import Engine
+from feint.evaluation.minimal import MinimalEngine
 from feint.evaluation.run import Job
 from feint.threats.arrays import as_tensor, samples
 from feint.threats.norms import NORMS, Threat
@@ -17,7 +18,7 @@ from feint.threats.space import Space
 
 def default_search(threat: Threat, effort: str, also: Sequence[Attack] = ()) -> Job:
     """The engine, and then any more methods on its survivors."""
-    engine = Engine(effort)
+    engine = MinimalEngine(effort) if threat.eps is None else Engine(effort)
     for method in (engine, *also):
         _check_fit(method, threat)
 
@@ -43,7 +44,7 @@ def named_attack(method: Attack, threat: Threat) -> Job:
         elif (unsearched & ~search.judge.gave_nan).any():
             search.findings.append(findings.USELESS_FOR_METHOD.format(method=name))
 
-    return Job(name, search, passes=getattr(method, "steps", getattr(method, "queries", 1)))
+    return Job(name, search, passes=getattr(method, "steps", None) or 100)
 
 
 def _check_fit(method: Any, threat: Threat) -> None:

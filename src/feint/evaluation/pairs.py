@@ -18,18 +18,18 @@ class Pairs:
 
     def __init__(self, search: Search) -> None:
         self._search = search
-        self._targeted = search.goal.target is not None
+        self.targeted = search.goal.target is not None
         self._least = self._leads(search.judge.clean_logits, search.goal)
         self._clean = self._least.abs() + search.judge.clearance[:, None]
 
     def _leads(self, logits: Tensor, goal: Goal) -> Tensor:
-        if self._targeted:
+        if self.targeted:
             return goal.margin(logits)[:, None]
         own, others = goal.split(logits)
         return own[:, None] - others
 
     def observe(self, walk: Walk, logits: Tensor) -> None:
-        if walk.rough and walk.search.model.has_half_copy:
+        if walk.rough:
             return
         leads = self._leads(logits, walk.goal).nan_to_num(torch.inf, torch.inf)
         self._least.scatter_reduce_(0, walk.rows[:, None].expand_as(leads), leads, "amin")
@@ -53,7 +53,7 @@ class Pairs:
         """The flagged pairs as rows and rivals, each sample's nearest rival before any second."""
         rows, rivals = flags.nonzero().T
         order = self.left()[rows, rivals].argsort(stable=True)
-        return rows[order], None if self._targeted else rivals[order]
+        return rows[order], None if self.targeted else rivals[order]
 
 
 def lowest(values: Tensor, count: int) -> Tensor:

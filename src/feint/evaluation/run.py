@@ -86,23 +86,32 @@ class Run:
         search_seed, model_seed = np.random.SeedSequence([options.seed, index]).generate_state(2)
         deadline = options.time_limit and self._began + options.time_limit * span.stop / len(space)
         before = Cost(-network.forwards, -network.gradients)
-        block = space.block(span, space.threat.eps)
-        budget = Budget(len(block), network.device, options.queries, deadline)
+        budgets = space.threat.budgets
+        block = space.block(span, budgets[0])
+        budget = Budget(len(block), network.device, options.queries, deadline, len(budgets))
 
         def goal_for(prediction: torch.Tensor) -> Any:
             if not index:
                 self._labels.bind(network.reading.class_count)
             return self._labels.goal(span, prediction)
 
-        progress.block(span)
         with seeded(int(model_seed)):
             judge = appoint(network, block, budget, goal_for, probes=1 if job.name else 4)
             search = Search(judge, space.shape, space.channel_axis, int(search_seed), progress)
             if judge.draws > 1:
                 search.findings.append(findings.RANDOM)
             self._tune(search, job)
-            job.search(search, span)
-            judge.close()
+            robust = []
+            for done, eps in enumerate(budgets):
+                progress.block(span, done, len(budgets))
+                search.set_eps(eps)
+                job.search(search, span)
+                judge.give_verdicts()
+                robust.append(
+                    as_array(judge.correct) * (judge.status(search.searched) != "undecided")
+                )
+        if isinstance(space.threat.eps, tuple):
+            search.details["correct_at_eps"] = np.minimum.accumulate(np.stack(robust, 1), 1)
         return self._result(search, job, before + Cost(network.forwards, network.gradients))
 
     def _tune(self, search: Search, job: Job) -> None:
@@ -133,10 +142,12 @@ class Run:
             as_array(block.distance(rows, judge.examples)),
         )
         undecided = torch.from_numpy(status == "undecided").to(judge.open.device)
-        notes = list(search.findings)
+        notes = list(dict.fromkeys(search.findings))
+        if block.eps is None and (undecided & ~judge.gave_nan & ~search.budget.starved).any():
+            notes.append(findings.NOTHING_FOUND)
         if (undecided & judge.gave_nan).any():
             notes.append(findings.NAN)
-        if (search.budget.starved & ~judge.found).any():
+        if (search.budget.starved & ~(judge.found & (block.eps is not None))).any():
             notes.append(findings.STARVED)
         return Result(
             adversarial=space.restore(judge.examples),

@@ -1,5 +1,6 @@
 """What `evaluate` gives back."""
 
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from feint import checks
 from feint.errors import InputError
 from feint.report import summary
 from feint.result import STATUSES, Cost, Result
@@ -15,6 +17,8 @@ from feint.threats.norms import Threat
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,13 +55,71 @@ class Report:
 
     @property
     def robust_accuracy(self) -> float | None:
-        """The share that survived or is certified: an upper bound. `None` with a target."""
+        """The share that survived or is certified: an upper bound.
+
+        With a list of eps it is that at the largest. It is `None` with a target or without eps.
+        """
         return self._share(self._robust) if self._has_accuracy else None
 
     @property
     def certified_accuracy(self) -> float | None:
-        """The share that is proven robust: a lower bound. `None` with a target."""
+        """The share that is proven robust: a lower bound. `None` where `robust_accuracy` is."""
         return self._share(self.result.status == "certified") if self._has_accuracy else None
+
+    @property
+    def median_distance(self) -> float | None:
+        """The median of the distances found for correctly classified samples. `None` with eps."""
+        if self.threat.eps is not None:
+            return None
+        result = self.result
+        right = (result.clean_correct >= 0.5) & (result.status == "broken")
+        return float(np.median(result.distance[right])) if right.any() else math.nan
+
+    def accuracy_at(self, eps: float) -> float:
+        """The accuracy, at most, at any eps if the threat had none, or else at one of its own."""
+        if self.result.target is not None:
+            raise InputError("A targeted run has no accuracy under attack; use success_rate_at.")
+        result, place = self.result, self._place(eps)
+        if "correct_at_eps" in result.details:
+            right = result.details["correct_at_eps"][:, place]
+        elif place is None:
+            right = (result.status != "undecided") * result.clean_correct
+        else:
+            right = self._robust
+        if result.settings["random_model"] and place is not None:
+            return self._share(right)
+        return self._share(right * ~self._broken_at(eps))
+
+    def success_rate_at(self, eps: float) -> float:
+        """The share with an example within eps. The same values are allowed as in `accuracy_at`."""
+        self._place(eps)
+        return self._share(self._broken_at(eps))
+
+    @property
+    def curve(self) -> "pd.Series":
+        """Accuracy, or with a target the success rate, at each eps where it is known to change."""
+        import pandas as pd
+
+        result = self.result
+        name = "accuracy" if result.target is None else "success_rate"
+        if self.threat.eps is not None:
+            rate = self.accuracy_at if result.target is None else self.success_rate_at
+            return pd.Series(
+                {eps: rate(eps) for eps in self.threat.budgets}, name=name
+            ).rename_axis("eps")
+        weight = result.clean_correct if result.target is None else np.ones(len(result))
+        steps = pd.Series(weight[result.success], result.distance[result.success], dtype=float)
+        broken = steps.groupby(level=0).sum().reindex(np.union1d(steps.index, [0]), fill_value=0)
+        share = broken.cumsum() / self.samples
+        if result.target is None:
+            share = (self._share(weight * (result.status != "undecided")) - share).clip(lower=0)
+        return share.rename(name).rename_axis("eps")
+
+    def plot(self, axes: "Axes | None" = None, label: str | None = None) -> "Figure":
+        """Draws `curve`, on new axes or given ones. Keep it with `.savefig(path)`."""
+        from feint.report.curve import draw_curve
+
+        return draw_curve(self, axes, label)
 
     @property
     def success_rate(self) -> float:
@@ -65,11 +127,14 @@ class Report:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """The 95% Clopper-Pearson interval of `robust_accuracy`, or else of `success_rate`.
+        """The 95% Clopper-Pearson interval of `robust_accuracy`.
 
+        With a target it is that of `success_rate`, and without eps that of `clean_accuracy`.
         It covers the choice of samples, not what a stronger attack might find.
         """
-        share = self.success_rate if self.robust_accuracy is None else self.robust_accuracy
+        share = self.robust_accuracy
+        if share is None:
+            share = self.clean_accuracy if self.threat.eps is None else self.success_rate
         return clopper_pearson(share * self.samples, self.samples)
 
     @property
@@ -78,16 +143,21 @@ class Report:
         import pandas as pd
 
         result = self.result
-        rates = {"clean_accuracy": result.clean_correct}
-        rates |= (
-            {"robust_accuracy": self._robust}
-            if self._has_accuracy
-            else {"success_rate": result.success}
-        )
+        rates: dict[str, np.ndarray] = {"clean_accuracy": result.clean_correct}
+        if self._has_accuracy:
+            rates["robust_accuracy"] = self._robust
+        else:
+            rates["success_rate"] = result.success
+        columns = {name: values.astype(float) for name, values in rates.items()}
+        totals = {"samples": "sum"} | dict.fromkeys(rates, "mean")
+        if self.threat.eps is None:
+            columns["median_distance"] = np.where(
+                result.status == "broken", result.distance, np.nan
+            )
+            totals["median_distance"] = "median"
         counts = {status: result.status == status for status in STATUSES if status != "skipped"}
-        frame = pd.DataFrame({"label": result.label, "samples": 1} | rates | counts)[result.counted]
-        totals = {name: "mean" if name in rates else "sum" for name in frame.columns[1:]}
-        return frame.astype(dict.fromkeys(rates, float)).groupby("label").agg(totals)
+        frame = pd.DataFrame({"label": result.label, "samples": 1} | columns | counts)
+        return frame[result.counted].groupby("label").agg(totals | dict.fromkeys(counts, "sum"))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Stores the report, examples included, for `feint.load`."""
@@ -106,7 +176,27 @@ class Report:
     @property
     def _robust(self) -> np.ndarray:
         """Per sample, the share of calls that are right under attack."""
+        if "correct_at_eps" in self.result.details:
+            return self.result.details["correct_at_eps"][:, -1]
         return self.result.correct * (self.result.status != "undecided")
+
+    def _place(self, eps: float) -> int | None:
+        """Which of the threat's own values eps is; `None` if the threat has none."""
+        checks.positive("eps", eps, or_zero=True)
+        if self.threat.eps is None:
+            return None
+        for place, budget in enumerate(self.threat.budgets):
+            if math.isclose(eps, budget or 0, rel_tol=1e-6):
+                return place
+        raise InputError(
+            f"This run was under {self.threat}, so it does not know the figure at eps {eps:g}. "
+            "Evaluate without eps for the whole curve, or with a list that holds this value."
+        )
+
+    def _broken_at(self, eps: float) -> np.ndarray:
+        # On a grid, eps stands for whole levels however its float was rounded.
+        slack = 1 + 1e-6 * (self.result.settings["levels"] > 1)
+        return self.result.success & (self.result.distance <= eps * slack)
 
     def _share(self, values: np.ndarray) -> float:
         return float(values[self.result.counted].mean(dtype=np.float64))

@@ -1,9 +1,12 @@
 """A report in words, for terminals and notebooks."""
 
+import math
 import textwrap
 from collections import Counter
 from html import escape
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from feint.threats.block import budget_in_levels
 
@@ -17,6 +20,12 @@ def verdict(report: "Report") -> str:
     """The answer in one sentence."""
     noun = "accuracy" if report.result.settings["labelled"] else "stability"
     threat = _threat(report)
+    if report.median_distance is not None:
+        if math.isnan(report.median_distance):
+            return f"Under {threat}, no example was found for a correctly classified sample."
+        goal = "change a prediction" if report.result.target is None else "reach the target"
+        size = _size(report, report.median_distance)
+        return f"Under {threat}, it takes a median distance of at most {size} to {goal}."
     if report.robust_accuracy is not None:
         return f"Under {threat}, {noun} is at most {report.robust_accuracy:.1%}."
     return f"Under {threat}, at least {report.success_rate:.1%} of the samples reach the target."
@@ -30,11 +39,16 @@ def rows(report: "Report") -> list[tuple[str, str]]:
     lines = [("Samples", f"{len(result):,}: {counts}")]
     if labelled:
         lines.append(("Clean accuracy", f"{report.clean_accuracy:.1%}"))
-    if report.robust_accuracy is not None:
-        name = "Robust accuracy" if labelled else "Stability"
-        lines.append((name, f"at most {report.robust_accuracy:.1%} ({interval})"))
+    name, bound, at = "Robust accuracy" if labelled else "Stability", "at most", report.accuracy_at
+    if result.target is not None:
+        name, bound, at = "Success rate", "at least", report.success_rate_at
+    if isinstance(report.threat.eps, float):
+        lines.append((name, f"{bound} {at(report.threat.eps):.1%} ({interval})"))
     else:
-        lines.append(("Success rate", f"at least {report.success_rate:.1%} ({interval})"))
+        for row, eps in enumerate(report.threat.eps or _milestones(report)):
+            lines.append(
+                ("" if row else name, f"{bound} {at(eps):.1%} at eps {_size(report, eps)}")
+            )
     if methods := Counter(result.method[result.status == "broken"].tolist()).most_common():
         lines.append(("Broken by", ", ".join(f"{name} ({count:,})" for name, count in methods)))
     return [*lines, ("Cost", str(result.cost))]
@@ -65,13 +79,21 @@ def as_html(report: "Report") -> str:
     )
 
 
+def _milestones(report: "Report") -> list[float]:
+    """A few of the distances found, from small to large."""
+    found = report.result.distance[report.result.status == "broken"]
+    shares = (0.1, 0.25, 0.5, 0.75, 0.9)
+    return np.unique(np.quantile(found, shares, method="lower")).tolist() if len(found) else []
+
+
 def _threat(report: "Report") -> str:
-    threat, levels = report.threat, report.result.settings["levels"]
-    if threat.eps is None:
-        return threat.name
-    eps = threat.eps
-    text = f"{threat.name} at eps {eps:.4g}"
-    if levels > 1 and threat.name != "L0":
-        budget = budget_in_levels(eps, levels, per_feature=threat.name == "Linf")
-        text += f" ({budget:.4g} of {levels} levels)"
-    return text
+    name, eps = report.threat.name, report.threat.budgets[-1]
+    return name if eps is None else f"{name} at eps {_size(report, eps)}"
+
+
+def _size(report: "Report", eps: float) -> str:
+    name, levels = report.threat.name, report.result.settings["levels"]
+    if levels == 1 or name == "L0":
+        return f"{eps:.4g}"
+    budget = budget_in_levels(eps, levels, per_feature=name == "Linf")
+    return f"{eps:.4g} ({budget:.4g} of {levels} levels)"

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Generator, Tensor
+from torch.nn import functional
 
 from feint.errors import InputError
 from feint.threats.arrays import Data, as_tensor, like
@@ -46,9 +47,30 @@ def _total(values: Tensor) -> Tensor:
     return values.sum(1, keepdim=True)
 
 
-def _room(direction: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    """How far each entry can go the way it points."""
-    return torch.where(direction > 0, high, -low)
+def _fill(rates: Tensor, caps: Tensor, goal: Tensor) -> Tensor:
+    """The s at which the sum of min(s * rates, caps) reaches `goal`, or all caps are met.
+
+    The sum is concave and piecewise linear, so Newton's method from 0 never overshoots.
+    """
+    tiny = torch.finfo(rates.dtype).tiny
+    tolerance = (1e-5 if rates.dtype == torch.float32 else 1e-12) * goal
+    slope, missing, scale = _total(rates * caps.sign()), goal, torch.zeros_like(goal)
+    for _ in range(_SOLVER_ROUNDS):
+        unsolved = (missing > tolerance) & (slope > 0)
+        if not unsolved.any():
+            break
+        scale = scale.where(~unsolved, scale + missing / slope.clamp(min=tiny)).clamp_(max=1e30)
+        filled = (rates * scale).clamp_(max=caps)
+        missing = goal - _total(filled)
+        slope = _total(filled.sub_(caps).sign_().mul_(rates)).neg_()
+    return scale
+
+
+def _in_order(worth: Tensor, gains: Tensor, drop: Tensor) -> Tensor:
+    """How much of `drop` is still missing at each entry's turn, taking the worthiest first."""
+    order = worth.argsort(dim=1, descending=True, stable=True)
+    before = functional.pad(gains.gather(1, order).cumsum(1)[:, :-1], (1, 0))
+    return torch.empty_like(gains).scatter_(1, order, (drop - before).clamp_(min=0))
 
 
 def noise(like: Tensor, generator: Generator, *, normal: bool = False) -> Tensor:
@@ -75,6 +97,19 @@ class Ball(ABC):
     @abstractmethod
     def sample(self, like: Tensor, radius: Tensor, generator: Generator) -> Tensor:
         """A random point of the ball for each row of `like`."""
+
+    def cheapest(self, gradient: Tensor, drop: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        """The smallest point of the box with gradient . delta <= -drop, or else the best try."""
+        peak = _peak(gradient)
+        slope, drop = gradient.abs() / peak, (drop / peak).clamp(0, 1e20)
+        room = torch.where(gradient < 0, high, -low)
+        # Without bounds, the steepest feature alone would do with half this much.
+        room = room.where(room.isfinite(), 2 * drop) * slope.sign()
+        return self._cheapest(slope, drop, room).copysign_(-gradient)
+
+    @abstractmethod
+    def _cheapest(self, slope: Tensor, drop: Tensor, room: Tensor) -> Tensor:
+        """The same in magnitudes."""
 
     def shrink(self, delta: Tensor, radius: float) -> Tensor:
         """Moves float64 points towards 0 until any way of measuring puts them in the ball."""
@@ -110,6 +145,9 @@ class LinfBall(Ball):
     def sample(self, like: Tensor, radius: Tensor, generator: Generator) -> Tensor:
         return noise(like, generator).mul_(2).sub_(1).mul_(radius)
 
+    def _cheapest(self, slope: Tensor, drop: Tensor, room: Tensor) -> Tensor:
+        return room.minimum(_fill(slope, slope * room, drop))
+
     def shrink(self, delta: Tensor, radius: float) -> Tensor:
         return delta.clamp(-radius, radius)
 
@@ -121,22 +159,12 @@ class L2Ball(Ball):
     p = 2
 
     def project(self, delta: Tensor, low: Tensor, high: Tensor, radius: Tensor) -> Tensor:
-        # The answer is clip(s * delta). Its squared size is concave and piecewise linear in
-        # s squared, so Newton's method from below never leaves the ball.
-        tiny = torch.finfo(delta.dtype).tiny
-        tolerance = 1e-4 if delta.dtype == torch.float32 else 1e-12
-        squares, limits = delta.square(), delta.clamp(low, high).square_()
-        squares *= limits.sign()
-        goal = radius.square()
-        scale = (goal / _total(squares).clamp_(min=tiny)).clamp_(max=1)
-        for _ in range(_SOLVER_ROUNDS):
-            excess = torch.addcmul(limits, squares, scale, value=-1).clamp_(min=0)
-            missing = goal - _total(limits) + _total(excess)
-            if not ((missing > tolerance * goal) & (scale < 1)).any():
-                break
-            slope = _total(excess.sign_().mul_(squares)).clamp_(min=tiny)
-            scale = (scale + missing.clamp_(min=0) / slope).clamp_(max=1)
-        return (delta * scale.sqrt()).clamp_(low, high)
+        # The answer is clip(s * delta), whose squared size is a sum of ramps in s squared.
+        squares = _fill(delta.square(), delta.clamp(low, high).square_(), radius.square())
+        return (delta * squares.clamp_(max=1).sqrt_()).clamp_(low, high)
+
+    def _cheapest(self, slope: Tensor, drop: Tensor, room: Tensor) -> Tensor:
+        return torch.minimum(slope * _fill(slope.square(), slope * room, drop), room)
 
     def sample(self, like: Tensor, radius: Tensor, generator: Generator) -> Tensor:
         length = radius * noise(radius, generator) ** (1 / like.shape[1])
@@ -174,6 +202,9 @@ class L1Ball(Ball):
         length = radius * noise(radius, generator) ** (1 / like.shape[1])
         return self.unit(laplace).mul_(length)
 
+    def _cheapest(self, slope: Tensor, drop: Tensor, room: Tensor) -> Tensor:
+        return (_in_order(slope, slope * room, drop) / slope).nan_to_num_(0).minimum(room)
+
 
 @dataclass(frozen=True)
 class L0Ball(Ball):
@@ -186,12 +217,12 @@ class L0Ball(Ball):
     def per_group(self, values: Tensor) -> Tensor:
         if self.channels == 1:
             return values
-        return values.reshape(len(values), -1, self.channels, self.after).sum(2).flatten(1)
+        return values.unflatten(1, (-1, self.channels, self.after)).sum(2).flatten(1)
 
     def per_feature(self, values: Tensor) -> Tensor:
         if self.channels == 1:
             return values
-        groups = values.reshape(len(values), -1, 1, self.after)
+        groups = values.unflatten(1, (-1, 1, self.after))
         return groups.expand(-1, -1, self.channels, -1).flatten(1)
 
     def size(self, delta: Tensor) -> Tensor:
@@ -212,6 +243,10 @@ class L0Ball(Ball):
 
     def sample(self, like: Tensor, radius: Tensor, generator: Generator) -> Tensor:
         return self.keep(noise(like, generator, normal=True), noise(like, generator), radius)
+
+    def _cheapest(self, slope: Tensor, drop: Tensor, room: Tensor) -> Tensor:
+        gains = self.per_group(slope * room)
+        return room * self.per_feature(_in_order(gains, gains, drop).sign_())
 
     def shrink(self, delta: Tensor, radius: float) -> Tensor:
         return self.keep(delta, delta.abs(), delta.new_full((len(delta), 1), radius))

@@ -60,18 +60,15 @@ class Block:
         return data
 
     def region(self, device: torch.device, dtype: torch.dtype) -> Region:
+        """The domain and the mask, for searches. It has no radius."""
         origin = self.exact(self.inputs)
-        low, high = self.low - origin, self.high - origin
-        if isinstance(self.ball, LinfBall):
-            low, high = low.clamp_(min=-self.budget), high.clamp_(max=self.budget)
-        radius = torch.full((len(self), 1), self.budget / self.size_unit, dtype=dtype)
-        return Region(
-            self.ball,
-            self.for_model(self.inputs).to(dtype).to(device),
-            (low / self.levels).to(dtype).to(device),
-            (high / self.levels).to(dtype).to(device),
-            None if self.eps is None else radius.to(device),
-        )
+        low, high = (self.low - origin) / self.levels, (self.high - origin) / self.levels
+        width = float((high - low).max())
+        if not 0 < width < math.inf:
+            width = 2 * float((origin - origin.mean(0)).abs().max() or origin.abs().max()) or 1.0
+        tensors = (self.for_model(self.inputs), low, high)
+        inputs, low, high = (tensor.to(dtype).to(device) for tensor in tensors)
+        return Region(self.ball, width, inputs, low, high, None)
 
     def realize(self, rows: Tensor, delta: Tensor) -> Tensor:
         """The examples, in the user's dtype, that perturbations become when rounded inwards."""

@@ -42,6 +42,11 @@ class Threat:
         object.__setattr__(self, "domain", _checked_domain(self.domain))
         object.__setattr__(self, "mask", _checked_mask(self.mask))
 
+    @property
+    def budgets(self) -> tuple[float | None, ...]:
+        """Each eps to search at, rising."""
+        return self.eps if isinstance(self.eps, tuple) else (self.eps,)
+
     def __eq__(self, other: object) -> bool:
         return type(self) is type(other) and _same(
             tuple(vars(self).values()), tuple(vars(other).values())

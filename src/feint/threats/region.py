@@ -12,6 +12,7 @@ class Region:
     """The perturbations allowed for some samples, each flattened to a row.
 
     Attributes:
+        width: How far a feature can move at most; without bounds, a length on the data's scale.
         origin: The clean inputs, as the model takes them.
         low, high: Bounds on the perturbation, from the domain and the mask. Under Linf
             they include eps.
@@ -19,6 +20,7 @@ class Region:
     """
 
     ball: Ball
+    width: float
     origin: Tensor
     low: Tensor
     high: Tensor
@@ -39,14 +41,25 @@ class Region:
             radius=None if self.radius is None else self.radius[rows],
         )
 
+    def within(self, radius: Tensor | None) -> "Region":
+        """This region, which must have no radius yet, cut down to a ball."""
+        if radius is None or not isinstance(self.ball, LinfBall):
+            return replace(self, radius=radius)
+        low, high = self.low.maximum(-radius), self.high.minimum(radius)
+        return replace(self, low=low, high=high, radius=radius)
+
     def clip(self, delta: Tensor) -> Tensor:
         return delta.clamp(self.low, self.high)
 
-    def project(self, delta: Tensor, radius: Tensor | None = None) -> Tensor:
-        """The nearest allowed perturbation, within `radius` if one is given."""
-        if radius is None and (self.radius is None or isinstance(self.ball, LinfBall)):
+    def project(self, delta: Tensor) -> Tensor:
+        """The nearest allowed perturbation."""
+        if self.radius is None or isinstance(self.ball, LinfBall):
             return self.clip(delta)
-        return self.ball.project(delta, self.low, self.high, self.eps if radius is None else radius)
+        return self.ball.project(delta, self.low, self.high, self.radius)
+
+    def cheapest(self, gradient: Tensor, drop: Tensor) -> Tensor:
+        """The smallest perturbation in the box that lowers a linear function by `drop`."""
+        return self.ball.cheapest(gradient, drop, self.low, self.high)
 
     def sample(self, generator: Generator) -> Tensor:
         return self.project(self.ball.sample(self.origin, self.eps, generator))

@@ -50,9 +50,8 @@ class Space:
         self.spans = block_spans(self.x.shape)
         for span in self.spans:
             self._check_inputs(span)
-        if threat.eps is not None:
-            for eps in np.atleast_1d(threat.eps):
-                self._check_eps(float(eps))
+        for eps in filter(None, threat.budgets):
+            self._check_eps(eps)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -167,7 +166,7 @@ class Space:
             )
 
     def _check_eps(self, eps: float) -> None:
-        if isinstance(self.ball, L0Ball) or eps == 0:
+        if isinstance(self.ball, L0Ball):
             return
         if self.whole and budget_in_levels(eps, self.levels, per_feature=True) < 1:
             raise InputError(

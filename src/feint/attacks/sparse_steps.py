@@ -1,0 +1,126 @@
+"""Step rules for L1 and L0, where a step must also decide which features move."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from feint.attacks.steps import unblocked
+from feint.attacks.walk import Walk
+from feint.threats.balls import L0Ball, noise
+
+
+def _peak_of_one(gradient: Tensor) -> Tensor:
+    return gradient / gradient.abs().amax(1, keepdim=True).clamp_(
+        min=torch.finfo(gradient.dtype).tiny
+    )
+
+
+def _with_favourites(walk: Walk, gradient: Tensor, spread: float) -> Tensor:
+    """The gradient, with features weighted at random for the early part of a run.
+
+    Otherwise runs from any start soon pick the same few features.
+    """
+    if not spread:
+        return gradient
+    if not walk.index:
+        walk.memory["favour"] = noise(gradient, walk.search.generator).mul_(2).sub_(1)
+    return torch.addcmul(
+        gradient, gradient, walk.memory["favour"], value=spread * (1 - walk.progress)
+    )
+
+
+@dataclass(frozen=True)
+class Sharp:
+    """Under L1: each feature moves in proportion to its squared gradient, in steps that fall to 0.
+
+    Args:
+        start: The steepest feature's first step, as a share of how far it may move.
+        spread: How much a run favours some features at random.
+    """
+
+    start: float = 0.7
+    spread: float = 0.0
+
+    def __call__(self, walk: Walk, gradient: Tensor) -> Tensor:
+        region = walk.region
+        length = region.eps.clamp(max=region.width) * (self.start * (1 - walk.progress))
+        direction = _peak_of_one(unblocked(walk, _with_favourites(walk, gradient, self.spread)))
+        return region.project(
+            torch.addcmul(walk.delta, direction.mul_(direction.abs()), length, value=-1)
+        )
+
+
+@dataclass(frozen=True)
+class Accumulated:
+    """Under L0: gradients add up in a dense point, whose best features make the perturbation.
+
+    A feature that is left out keeps gathering evidence, until it displaces one that is in.
+
+    Args:
+        start: The first step, in widths of the domain. It falls to a tenth.
+        decay: How much of the dense point fades per unit of step.
+        forget: How much more of what is left out fades at each step.
+        overshoot: How far outside the domain the dense point may go, as a multiple.
+        spread: How much a run favours some features at random.
+    """
+
+    start: float = 2.0
+    decay: float = 0.1
+    forget: float = 0.0
+    overshoot: float = 8.0
+    spread: float = 0.6
+
+    def __call__(self, walk: Walk, gradient: Tensor) -> Tensor:
+        region, memory = walk.region, walk.memory
+        size = self.start * (1 - 0.9 * walk.progress)
+        dense = memory.get("dense", walk.delta) * (1 - self.decay * size)
+        dense.sub_(
+            _peak_of_one(_with_favourites(walk, gradient, self.spread)), alpha=size * region.width
+        )
+        dense = dense.div_(self.overshoot).clamp_(region.low, region.high).mul_(self.overshoot)
+        delta = region.project(dense)
+        memory["dense"] = dense.lerp_(delta, self.forget) if self.forget else dense
+        return delta
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """Under L0, from an example: trades one feature for another, and keeps the trade if it helps.
+
+    A whole jump does not do what its gradient says, so the gradient only suggests trades.
+    After each success, one feature is dropped for good.
+
+    Args:
+        chance: How far draws may upset the gradient's order of the features.
+        tolerance: A trade may raise the loss by this share of the clean margin, falling to 0.
+    """
+
+    chance: float = 0.8
+    tolerance: float = 0.03
+
+    def __call__(self, walk: Walk, gradient: Tensor) -> Tensor:
+        region, ball, memory = walk.region, walk.region.ball, walk.memory
+        assert isinstance(ball, L0Ball)
+        loss, beyond = walk.loss[:, None], walk.beyond()[:, None]
+        if not walk.index:
+            memory.update(base=walk.delta, slope=gradient, bar=torch.full_like(loss, torch.inf))
+        accepted = beyond | (loss < memory["bar"])
+        base = memory["base"] = walk.delta.where(accepted, memory["base"])
+        slope = memory["slope"] = gradient.where(accepted, memory["slope"])
+        slack = self.tolerance * (1 - walk.progress) * walk.goal.scale[:, None]
+        memory["bar"] = (
+            (loss + slack).where(accepted, memory["bar"]).masked_fill_(beyond, torch.inf)
+        )
+
+        held = ball.per_group(base.abs()).sign()
+        worth = ball.per_group(-slope * base)
+        worth = worth / worth.abs().amax(1, keepdim=True).clamp_(min=1e-30)
+        draws = noise(worth, walk.search.generator)
+        leaving = (worth + 3 * self.chance * draws + 100 * (1 - held)).argmin(1, keepdim=True)
+        ends = region.clip(slope.sign().mul_(-region.width))
+        gain = ball.per_group(slope * (base - ends)).mul_(1 - held)
+        entering = gain.mul_(draws.mul_(self.chance).add_(1 - self.chance)).argmax(1, keepdim=True)
+        entered = torch.zeros_like(held).scatter_(1, entering, (~beyond).to(held))
+        staying = held.scatter_(1, leaving, 0.0)
+        return torch.addcmul(base * ball.per_feature(staying), ends, ball.per_feature(entered))

@@ -1,0 +1,83 @@
+"""Direct ways to the decision boundary: by a linear model of it, from other samples, and by bisection."""
+
+import torch
+from torch import Tensor
+
+from feint.attacks.descent import Descent
+from feint.attacks.gradients import Gradient
+from feint.attacks.minimal_steps import Linearised
+from feint.attacks.objectives import Margin
+from feint.attacks.search import Search
+from feint.evaluation.pairs import Pairs
+from feint.threats.balls import noise
+
+_LINEAR_RIVALS = 20
+_BISECTIONS = 11
+_BORROWING_TRIES = 8
+
+
+def guess_distances(search: Search) -> Tensor:
+    """A radius for each sample while nothing is known: a few percent of each feature's range."""
+    region = search.domain
+    move = torch.full_like(region.origin[:1], region.width / 20)
+    return region.ball.size(move).expand(len(region.origin))[:, None]
+
+
+def best_distances(search: Search) -> Tensor:
+    """Each sample's best distance so far, as a column; a typical one where it has none."""
+    known = search.closest.isfinite()
+    if not known.any():
+        return guess_distances(search)
+    return search.closest.where(known, search.closest[known].median())[:, None]
+
+
+def linearise(search: Search, pairs: Pairs, gradient: Gradient) -> None:
+    """One step to each near rival's boundary, taken as flat. On a linear model this is exact."""
+    recipe = Descent(Margin(), gradient, Linearised(), steps=1, label="linear step", exact_share=1)
+    recipe.descend(search, *pairs.lanes(pairs.nearest_rivals(_LINEAR_RIVALS)), pairs.observe)
+
+
+def borrow_starts(search: Search) -> None:
+    """For samples without an example: moves each towards another that meets its goal, or to noise."""
+    judge, region = search.judge, search.domain
+    for attempt in range(_BORROWING_TRIES):
+        rows = (judge.open & ~judge.clear).nonzero()[:, 0]
+        if not len(rows):
+            return
+        fitting = search.goal[rows[:, None]].met_by(judge.clean_prediction)
+        lottery = noise(fitting.to(region.origin), search.generator)
+        fits, donors = (fitting + lottery).max(1)
+        own = region[rows]
+        corner = noise(own.origin, search.generator, normal=True) * region.width * 2.0**attempt
+        delta = torch.where(fits[:, None] >= 1, region.origin[donors] - own.origin, corner)
+        delta = own.clip(delta if attempt < _BORROWING_TRIES // 2 else corner)
+        clear = judge.submit(rows, delta, "bisection")
+        search.record(rows[clear], delta[clear], region.ball.size(delta[clear]))
+        bisect(search, rows[clear])
+
+
+def bisect(search: Search, rows: Tensor) -> None:
+    """Pulls examples in, as far as the judge still accepts them."""
+    judge = search.judge
+    rows = rows[judge.clear[rows]]
+    if not len(rows):
+        return
+    region, example = search.domain[rows], judge.perturbations(rows).to(search.attempt)
+    high = region.ball.size(example)
+    low = torch.zeros_like(high)
+    # Most examples are at the boundary already, so the first try is just inside it.
+    radius = high * (1 - 2.0**-7)
+    for _ in range(_BISECTIONS + 1):
+        radius = radius if region.ball.p else radius.floor()
+        wide = (radius > low) & (high - low > high * 2.0**-_BISECTIONS)
+        lanes = (
+            wide & search.budget.allows(rows, judge.draws, verdict=judge.draws == 1)
+        ).nonzero()[:, 0]
+        if not len(lanes):
+            return
+        delta = region[lanes].within(radius[lanes, None]).project(example[lanes])
+        # The example keeps the name of the method that found it.
+        clear = judge.submit(rows[lanes], delta, None)
+        search.record(rows[lanes][clear], delta[clear], radius[lanes][clear])
+        high[lanes[clear]], low[lanes[~clear]] = radius[lanes[clear]], radius[lanes[~clear]]
+        radius = (low + high) / 2
