@@ -29,7 +29,7 @@ def test_the_figures(report):
     assert report.certified_accuracy == 0 and report.median_distance is None
     assert report.interval == pytest.approx(tuple(binomtest(robust.sum(), 40).proportion_ci()))
     assert report.by_class["robust_accuracy"].tolist() == [
-        robust[WRONG == k].mean() for k in range(3)
+        robust[k == WRONG].mean() for k in range(3)
     ]
     assert report.by_class["misclassified"].sum() == 4
     frame = report.result.to_frame()

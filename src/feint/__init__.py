@@ -17,7 +17,26 @@ _HOMES = {
     "threats": ("L0", "L1", "L2", "Linf", "Pixels", "norm"),
 }
 _TOPICS = ("attacks", "autodiff")
-__all__ = [name for names in (*_HOMES.values(), _TOPICS) for name in names]
+__all__ = [
+    "L0",
+    "L1",
+    "L2",
+    "FeintWarning",
+    "InputError",
+    "Linf",
+    "Pixels",
+    "Report",
+    "Result",
+    "attack",
+    "attacks",
+    "autodiff",
+    "evaluate",
+    "load",
+    "norm",
+    "normalized",
+    "save",
+    "verify",
+]
 
 if TYPE_CHECKING:
     from feint import attacks, autodiff

@@ -268,7 +268,7 @@ def appoint(
     noise = rounding_noise(model, logits)
     random, jitter = False, 0.0
     singles = [slice(i % len(rows), i % len(rows) + 1) for i in range(-probes, 0)]
-    for some in (slice(0, 2 * probes), *singles):
+    for some in (slice(0, 2 * probes - 1), *singles[1:]):
         if not budget.allows(rows[some], 3, verdict=True).all():
             continue
         budget.charge(rows[some], 2)

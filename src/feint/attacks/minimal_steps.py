@@ -83,8 +83,9 @@ class Shrinking:
             risen = memory["radius"] * factor.where(least.isfinite(), 1.4)
             radius = torch.where(beyond, memory["radius"].minimum(used) / factor, risen)
         memory["beyond"] = walk.beyond()[:, None]
-        # Only a smaller example is of use, and a wider ball would lead the run elsewhere.
-        ceiling = (least - 1).clamp(min=1) if isinstance(region.ball, L0Ball) else 1.05 * least
+        # Only a smaller example is of use, and a wider ball would lead the run elsewhere. Under
+        # L1 that is wanted: a wider ball is how a run comes upon other features.
+        ceiling = {0: (least - 1).clamp(min=1), 1: 2 * least}.get(region.ball.p, 1.05 * least)
         memory["radius"] = radius = radius.minimum(memory["largest"]).minimum(ceiling)
         if isinstance(region.ball, L0Ball):
             radius = radius.round().clamp(min=1)

@@ -32,23 +32,21 @@ def _with_favourites(walk: Walk, gradient: Tensor, spread: float) -> Tensor:
 
 @dataclass(frozen=True)
 class Sharp:
-    """Under L1: each feature moves in proportion to its squared gradient, in steps that fall to 0.
+    """Under L1: each feature moves in proportion to its gradient, in steps that fall to 0.
 
     Args:
         start: The steepest feature's first step, as a share of how far it may move.
         spread: How much a run favours some features at random.
     """
 
-    start: float = 0.7
+    start: float = 1.2
     spread: float = 0.0
 
     def __call__(self, walk: Walk, gradient: Tensor) -> Tensor:
         region = walk.region
         length = region.eps.clamp(max=region.width) * (self.start * (1 - walk.progress))
         direction = _peak_of_one(unblocked(walk, _with_favourites(walk, gradient, self.spread)))
-        return region.project(
-            torch.addcmul(walk.delta, direction.mul_(direction.abs()), length, value=-1)
-        )
+        return region.project(torch.addcmul(walk.delta, direction, length, value=-1))
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 from matplotlib.path import Path
 
-from feint.canvas import BLUE, GREY, ORANGE, new_figure
 from feint.autodiff.tables import node_names, node_table
 from feint.autodiff.tape import Tape
+from feint.canvas import BLUE, GREY, ORANGE, new_figure
 from feint.errors import InputError
 
 _MAX_NODES = 80

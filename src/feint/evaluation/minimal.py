@@ -7,29 +7,25 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from feint.attacks.descent import Descent, at_closest, at_input
-from feint.attacks.minimal_steps import Shrinking, least_so_far
-from feint.attacks.objectives import Margin
+from feint.attacks.descent import Descent, at_input
+from feint.attacks.minimal_steps import least_so_far
 from feint.attacks.search import Method, Search
-from feint.attacks.steps import Annealed
-from feint.attacks.sparse_steps import Sharp
 from feint.attacks.walk import Walk
 from feint.evaluation import boundary, findings
 from feint.evaluation.black_box import FULL_QUERIES, BlackBox
 from feint.evaluation.diagnosis import Route, describe_outputs, find_routes, recalibrated
-from feint.evaluation.pairs import Pairs, spread_over
+from feint.evaluation.pairs import Pairs, lowest, spread_over
 from feint.evaluation.recipes import last_steps, minimal_recipes, recipes
 from feint.threats.norms import NORMS
 
 _OPENING_STEPS = 20
 _RACE_STEPS = 24
 _RIVAL_STEPS = 4
+_COUNTDOWN_ROUNDS = 7
 
 # (rivals per sample, steps per run, the recipe's place in the race)
 _QUICK = ((1, 30, 0),)
 _STANDARD = ((4, 25, 0), (2, 35, 1), (1, 70, 0))
-# Under L1 and L0, another recipe finds more than a longer run does.
-_SPARSE = ((4, 22, 0), (2, 25, 1), (2, 25, 2))
 _THOROUGH = ((9, 50, 0), (3, 100, 1), (3, 100, 2), (3, 100, 3), (1, 400, 0))
 
 
@@ -76,34 +72,51 @@ class MinimalEngine(Method):
         contenders = _race(search, minimal_recipes(routes, p))
 
         search.progress.stage("Steps towards each rival class", 0.15)
-        with search.within(boundary.best_distances(search)):
+        with search.within(_just_below_best(search, 1)):
             near = Pairs(search)
             fixed = recipes(routes, p)
-            scout = next((r for r in fixed if r.label == contenders[0].label), fixed[0])
-            replace(scout, steps=_RIVAL_STEPS).descend(
-                search, *near.lanes(pairs.nearest_rivals()), near.observe
+            scout = next(
+                (recipe for recipe in fixed if recipe.label == contenders[0].label), fixed[0]
             )
-        rank = near.left()
+            lanes = near.lanes(pairs.nearest_rivals())
+            replace(scout, steps=_RIVAL_STEPS).descend(search, *lanes, near.observe)
 
-        standard = _SPARSE if p < 2 else _STANDARD
-        rungs = {"quick": _QUICK, "standard": standard, "thorough": standard + _THOROUGH}[
-            self.effort
-        ]
+        rank, last = near.left(), last_steps(routes[0], p, minimal=True)
+        rungs = _QUICK if self.effort == "quick" else _STANDARD[: None if p else 1]
+        rungs += _THOROUGH * (self.effort == "thorough")
         for done, (rivals, steps, place) in enumerate(rungs):
             search.progress.stage(f"Runs of {steps} steps", 1 / (len(rungs) - done + 1))
             recipe = replace(contenders[place % len(contenders)], steps=steps)
             rank = _run_rivals(search, near, recipe, rank, rivals, fresh=done > 0)
-
+        if not p and self.effort != "quick":
+            _count_down(search, near, contenders)
         search.progress.stage("Last steps", 0.8)
-        last = last_steps(routes[0], p, minimal=True)
         last.descend(search, (search.judge.open & search.judge.clear).nonzero()[:, 0])
 
 
-def _sizes(search: Search, recipe: Descent, rows: Tensor, rivals: Tensor | None) -> Tensor:
+def _count_down(search: Search, pairs: Pairs, contenders: list[Descent]) -> None:
+    """Under L0: short runs on the pairs, of any sample, that are nearest to doing with one less."""
+    for turn in range(_COUNTDOWN_ROUNDS):
+        search.progress.stage("Runs with one feature less", 0.7 / (_COUNTDOWN_ROUNDS - turn))
+        before = search.closest.clone()
+        left = pairs.left().where(before[:, None] > 1, torch.inf)
+        lanes = pairs.lanes(lowest(left, len(search.open_rows())))
+        recipe = contenders[turn % 3 % 2]
+        replace(recipe, steps=20, start=partial(_at_random_within_best, search)).descend(
+            search, *lanes, pairs.observe
+        )
+        pairs.loosen(search.closest < before)
+
+
+def _sizes(
+    search: Search, recipe: Descent, rows: Tensor, rivals: Tensor | None, pairs: Pairs | None = None
+) -> Tensor:
     """Runs the lanes, and gives the size of each one's smallest success."""
     sizes = search.closest.new_full((len(rows),), torch.inf)
 
-    def observe(walk: Walk, _: Tensor) -> None:
+    def observe(walk: Walk, logits: Tensor) -> None:
+        if pairs is not None:
+            pairs.observe(walk, logits)
         if walk.index >= walk.steps - 1:
             sizes[walk.lanes] = least_so_far(walk)[:, 0]
 
@@ -133,7 +146,11 @@ def _run_rivals(
     rows, places = best.values.isfinite().nonzero().T
     rivals = best.indices[rows, places]
     start = partial(_at_random_within_best, search) if fresh else at_input
-    sizes = _sizes(search, replace(recipe, start=start), rows, None if pairs.targeted else rivals)
+    before = search.closest.clone()
+    sizes = _sizes(
+        search, replace(recipe, start=start), rows, None if pairs.targeted else rivals, pairs
+    )
+    pairs.loosen(search.closest < before)
     # Shares of a lead lie above -1e3, so any distance goes before them.
     by_size = (sizes / boundary.best_distances(search)[rows, 0]).clamp(max=10) - 1e3
     rank = rank.clone()
@@ -147,7 +164,7 @@ def _at_random_within_best(search: Search, walk: Walk) -> Tensor:
 
 def _just_below_best(search: Search, share: float) -> Tensor:
     radius = share * boundary.best_distances(search)
-    return radius if search.region.ball.p else radius.floor()
+    return radius if search.region.ball.p else radius.ceil() - 1
 
 
 def _scores_do_better(search: Search) -> bool:

@@ -34,6 +34,10 @@ class Pairs:
         leads = self._leads(logits, walk.goal).nan_to_num(torch.inf, torch.inf)
         self._least.scatter_reduce_(0, walk.rows[:, None].expand_as(leads), leads, "amin")
 
+    def loosen(self, flagged: Tensor) -> None:
+        """Sets the flagged samples back a little, once their radius has shrunk."""
+        self._least[flagged] = self._least[flagged].clamp(min=0) + 0.1 * self._clean[flagged]
+
     def least(self) -> Tensor:
         """Each sample's least margin."""
         return self._least.amin(1)

@@ -33,9 +33,9 @@ def _styles(p: float, power: float) -> list[Style]:
         return [
             ("smoothed descent", _MEDIUM, Sharp()),
             ("lightly smoothed descent", _LIGHT, Sharp()),
-            ("momentum descent", _MILD, Momentum(Sharp(), 0.6)),
-            ("restless descent", _LIGHT, Sharp(1.2, spread=0.7)),
-            ("faintly smoothed descent", _FAINT, Sharp()),
+            ("mildly smoothed descent", _MILD, Sharp()),
+            ("momentum descent", _FAINT, Momentum(Sharp(), 0.8)),
+            ("restless descent", _LIGHT, Sharp(spread=0.7)),
         ]
     return [
         ("smoothed descent", _MEDIUM, Annealed(power=power)),
@@ -62,7 +62,7 @@ def last_steps(route: Route, p: float, minimal: bool) -> Descent:
         step: Step = Momentum(Sharp(0.3) if p == 1 else Annealed(0.25, 2), 0.7)
         style = ("refinement", _FAINT, Shrinking(step, 0.01, 0.0005) if minimal else step)
     recipe = _on_routes([route], [style])[0]
-    steps = _LAST_STEPS * (1 if p else 3)
+    steps = _LAST_STEPS * (1 if p else 2)
     return replace(recipe, objective=Margin(0.002), steps=steps, start=at_closest, exact_share=1)
 
 

@@ -26,9 +26,6 @@ Loss = Callable[[Tensor, slice], Tensor]  # (a batch's logits, its place in the 
 Modes = Sequence[Callable[[], TorchFunctionMode]]
 
 _FIRST_BATCH = 4
-# Values in a batch's widest activation. On a CPU, more than this falls out of the cache.
-_WIDEST = {"cpu": 2**21, "cuda": 2**27}
-_LARGEST_BATCH = {"cpu": 512, "cuda": 16384}
 _OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory", re.IGNORECASE)
 _MISFIT = re.compile("shape|size|dimension|channels|dtype", re.IGNORECASE)
 
@@ -270,9 +267,10 @@ class Network:
         )
         parts = [self._first_call(points[:_FIRST_BATCH], run)]
         if self.batch_size == min(chosen or _FIRST_BATCH, _FIRST_BATCH):
-            kind = "cpu" if self.device.type == "cpu" else "cuda"
-            fitting = max(_FIRST_BATCH, _WIDEST[kind] // self._widest)
-            self.batch_size = chosen or min(fitting, _LARGEST_BATCH[kind])
+            weights = sum(
+                p.numel() for m in self._loan.modules.values() for p in m.parameters(False)
+            )
+            self.batch_size = chosen or tuning.fastest_batch(self.device, self._widest, weights)
         if len(points) > _FIRST_BATCH:
             parts.append(self._in_batches(points[_FIRST_BATCH:], run))
         scores, sources = (torch.cat(part) for part in zip(*parts, strict=True))

@@ -27,6 +27,18 @@ def half_dtype(device: torch.device) -> torch.dtype | None:
     return None
 
 
+def fastest_batch(device: torch.device, widest: int, weights: int) -> int:
+    """The batch size for a model with that many values in its widest activation and its weights."""
+    if device.type != "cpu":
+        return min(max(2**27 // widest, 4), 16384)
+    # Once glibc has seen a block this large freed, it stops handing activations back to the
+    # system after every pass, only to fault them in again. Untouched, the block costs nothing.
+    torch.empty(31 * 2**20, dtype=torch.uint8)
+    # Activations should stay in the cache, unless streaming the weights through costs more.
+    values = min(max(2**20, weights // 2), 6_500_000)
+    return min(max(values // widest, 4), 384)
+
+
 def worth_copying(model: nn.Module) -> bool:
     return any(isinstance(layer, (nn.Conv2d, *_FOLDABLE.values())) for layer in model.modules())
 
