@@ -14,8 +14,8 @@ from feint import attacks
 # (model, samples, eps, steps)
 PGD_CASES = [
     ("mnist_2conv_pgd", 1000, 0.3, 40),
-    ("cifar10_resnet18_robust", 64, 8 / 255, 20),
-    ("timm/resnet50.a1_in1k", 8, 4 / 255, 20),
+    ("cifar10_resnet18_robust", 64, 8 / 255, 40),
+    ("timm/resnet50.a1_in1k", 8, 4 / 255, 40),
 ]
 # (model, samples, steps, rounds)
 CARLINI_WAGNER_CASES = [("mnist_2conv_pgd", 100, 200, 6), ("cifar10_resnet18_robust", 8, 100, 4)]

@@ -1,5 +1,7 @@
 """Each named attack against its formula, written out by hand."""
 
+from itertools import pairwise
+
 import pytest
 import torch
 from helpers import Wrapped, linear_case
@@ -160,7 +162,7 @@ def test_square_starts_from_stripes_and_changes_one_square_per_query(shape):
     feint.attack(flat, torch.full((1, *shape), 0.5), [0], feint.Linf(0.25), attacks.Square(40))
     queries = [delta for delta in seen if delta.any()][:40]
     assert (queries[0] == queries[0][:, :1]).all()
-    for before, after in zip(queries, queries[1:], strict=False):
+    for before, after in pairwise(queries):
         rows, columns = (before != after).any(0).nonzero().T
         assert (after.abs() == 0.25).all() and len(rows)
         assert rows.max() - rows.min() < 5 and columns.max() - columns.min() < 5

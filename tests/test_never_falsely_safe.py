@@ -254,14 +254,16 @@ def test_two_attacks_that_each_break_a_half_leave_no_survivor():
     assert feint.evaluate(needles, x, None, threat, also=[Half(0), Half(1)]).robust_accuracy == 0
 
 
-def test_units_that_are_switched_off_are_seen_through():
-    """Only the first feature matters, and only past a threshold, where a plain gradient is blind."""
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize("form", [lambda model: model, torch.jit.script])
+def test_units_that_are_switched_off_are_seen_through(form):
+    """Only the first feature matters, and only past a threshold that hides it from gradients."""
     model = nn.Sequential(nn.Linear(50, 2), nn.ReLU(), nn.Linear(2, 1)).requires_grad_(False)
     model[0].weight.copy_(torch.stack([torch.eye(50)[0], torch.full((50,), 0.02)]))
     model[0].bias.copy_(torch.tensor([-0.9, 0]))
     model[2].weight.copy_(torch.tensor([[100.0, 0.1]]))
     model[2].bias.fill_(-1)
-    x, threat = torch.full((4, 50), 0.5), feint.L2(0.45)
+    model, x, threat = form(model), torch.full((4, 50), 0.5), feint.L2(0.45)
     assert not feint.attack(model, x, None, threat, attacks.APGD()).success.any()
     assert all("smoothed" in method for method in feint.attack(model, x, None, threat).method)
 

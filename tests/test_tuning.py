@@ -40,6 +40,7 @@ def test_a_tuned_copy_has_the_same_gradient(geometry):
     model(x)
     tuned = tuning.frozen_copy(model.eval())
     tuning.fold_batch_norms(tuned, x)
+    tuning.activate_in_place(tuned)
     tuning.use_channels_last(tuned)
     tuning.speed_up_first_layers(tuned)
     assert isinstance(tuned[1], nn.Identity)

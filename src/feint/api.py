@@ -46,8 +46,8 @@ def evaluate(
     """
     checks.one_of("effort", effort, EFFORTS)
     run = Run(model, x, y, threat, Options.of(options))
-    also = also if isinstance(also, list | tuple) else [also]
-    result = run.complete(jobs.default_search(threat, effort, also))
+    more = also if isinstance(also, Sequence) else [also]
+    result = run.complete(jobs.default_search(threat, effort, more))
     return Report(replace(result, settings=result.settings | {"effort": effort}))
 
 

@@ -29,6 +29,12 @@ class Goal:
     def __getitem__(self, rows: Tensor | slice) -> "Goal":
         return replace(self, **{k: v[rows] for k, v in vars(self).items() if v is not None})
 
+    @property
+    def unit(self) -> Tensor:
+        """`scale`, which every goal in a search has."""
+        assert self.scale is not None
+        return self.scale
+
     def met_by(self, prediction: Tensor) -> Tensor:
         return prediction != self.label if self.target is None else prediction == self.target
 

@@ -40,6 +40,8 @@ class Judge:
             One that is nearer is kept, but any clear one replaces it.
     """
 
+    goal: Goal
+    clean_correct: Tensor
     draws = 1
 
     def __init__(

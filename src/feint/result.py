@@ -117,8 +117,8 @@ class Result:
         """One row per sample, without the inputs and scores."""
         import pandas as pd
 
-        names = ("label", "target", "clean_prediction", "prediction", "status", "success")
-        names += ("distance", "lower_bound", "optimal", "method", "queries")  # type: ignore[assignment]
+        names = ["label", "target", "clean_prediction", "prediction", "status", "success"]
+        names += ["distance", "lower_bound", "optimal", "method", "queries"]
         columns = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
         flat = {name: values for name, values in self.details.items() if values.ndim == 1}
         return pd.DataFrame(columns | flat)

@@ -1,5 +1,6 @@
 """The one loop that every iterative attack runs on."""
 
+import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 
@@ -96,7 +97,7 @@ class Descent(Method):
         values = _GROUP_VALUES["cpu" if rows.is_cpu else "cuda"]
         group = max(_LEAST_GROUP, values // search.attempt.shape[1])
         every_lane = torch.arange(len(rows), device=rows.device)
-        for lanes in every_lane.tensor_split(len(rows) // group + 1):
+        for lanes in every_lane.tensor_split(math.ceil(len(rows) / group) or 1):
             share = len(lanes) / max(1, len(rows))
             lanes = lanes[search.judge.open[rows[lanes]]]
             own = rows[lanes]

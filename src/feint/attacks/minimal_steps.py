@@ -85,7 +85,8 @@ class Shrinking:
         memory["beyond"] = walk.beyond()[:, None]
         # Only a smaller example is of use, and a wider ball would lead the run elsewhere. Under
         # L1 that is wanted: a wider ball is how a run comes upon other features.
-        ceiling = {0: (least - 1).clamp(min=1), 1: 2 * least}.get(region.ball.p, 1.05 * least)
+        p = region.ball.p
+        ceiling = (2 if p == 1 else 1.05) * least if p else (least - 1).clamp(min=1)
         memory["radius"] = radius = radius.minimum(memory["largest"]).minimum(ceiling)
         if isinstance(region.ball, L0Ball):
             radius = radius.round().clamp(min=1)

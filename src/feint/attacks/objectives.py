@@ -64,7 +64,7 @@ class CrossEntropy:
 
 @dataclass(frozen=True)
 class DLR:
-    """The difference of logits ratio (Croce and Hein, 2020): the margin over the top logits' spread.
+    """The margin over the top logits' spread: the DLR loss of Croce and Hein (2020).
 
     With too few classes for the paper's divisor, it is the margin itself.
     """

@@ -106,7 +106,7 @@ class Exchange:
         accepted = beyond | (loss < memory["bar"])
         base = memory["base"] = walk.delta.where(accepted, memory["base"])
         slope = memory["slope"] = gradient.where(accepted, memory["slope"])
-        slack = self.tolerance * (1 - walk.progress) * walk.goal.scale[:, None]
+        slack = self.tolerance * (1 - walk.progress) * walk.goal.unit[:, None]
         memory["bar"] = (
             (loss + slack).where(accepted, memory["bar"]).masked_fill_(beyond, torch.inf)
         )

@@ -74,7 +74,7 @@ class Annealed:
 
 
 def unblocked(walk: Walk, gradient: Tensor) -> Tensor:
-    """The gradient without the entries that only push against the box, and would use up the step."""
+    """The gradient without the entries that push against the box and would waste the step."""
     below, above = (walk.delta - walk.region.low).sign_(), (walk.delta - walk.region.high).sign_()
     return gradient.clamp(min=0).mul_(below).sub_(gradient.clamp(max=0).mul_(above))
 

@@ -36,7 +36,7 @@ def run_demo(out: Path | None, seed: int) -> None:
             reports[name] = evaluate(model, x, y, THREAT, seed=seed)
 
     console.print(
-        f"\n{len(x)} unseen digits. The attacker may move each pixel by {THREAT.eps:.0%} of its range."
+        f"\n{len(x)} unseen digits; each pixel may move by {THREAT.eps:.0%} of its range."
     )
     console.print(_comparison(reports))
     panels = {
@@ -93,7 +93,7 @@ def _train(x: Tensor, y: Tensor, hardened: bool) -> nn.Module:
 
 
 def _comparison(reports: dict[str, Report]) -> Table:
-    table = Table("Network", "Clean accuracy", "Under attack", "95% interval", "Attack time")
+    table = Table("Network", "Clean", "Under attack", "95% interval", "Time")
     for name, report in reports.items():
         table.add_row(
             name,

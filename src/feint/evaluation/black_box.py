@@ -12,7 +12,7 @@ from feint.attacks.objectives import Margin
 from feint.attacks.search import Search
 from feint.attacks.square import Redraw, at_pattern
 from feint.attacks.walk import Walk
-from feint.evaluation.pairs import RIVALS, Pairs, spread_over
+from feint.evaluation.pairs import RIVALS, Pairs, lowest, spread_over
 from feint.evaluation.recipes import default_step
 
 MINIMUM_QUERIES = 100
@@ -60,7 +60,7 @@ class BlackBox:
         reached = self._pairs.least()[rows]
         search.progress.stage("Checking the gradients", 0.1)
         gain = reached - self.square(rows, _DUEL_QUERIES)
-        wins = gain > 0.02 * search.goal.scale[rows] + 3 * search.judge.clearance[rows]
+        wins = gain > 0.02 * search.goal.unit[rows] + 3 * search.judge.clearance[rows]
         if wins.float().mean() > 0.25:
             return True
         if search.judge.open[rows].all():
@@ -69,6 +69,15 @@ class BlackBox:
         rows = search.open_rows()
         self.square(rows, MINIMUM_QUERIES)
         return len(search.open_rows()) < 0.99 * len(rows)
+
+    def breaks_nearest(self, queries: int) -> bool:
+        """Whether Square breaks any of the nearest tenth of the survivors."""
+        search = self._search
+        count = max(8, len(search.open_rows()) // 10)
+        rows = lowest(self._pairs.left().amin(1), count).nonzero()[:, 0]
+        search.progress.stage("Square on the nearest survivors", 0.5)
+        self.square(rows, self.square_length(queries))
+        return not search.judge.open[rows].all()
 
     def minimum_search(self, chosen: Tensor) -> None:
         self._search.progress.stage("Black-box search", 0.02)

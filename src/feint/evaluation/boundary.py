@@ -1,4 +1,4 @@
-"""Direct ways to the decision boundary: by a linear model of it, from other samples, and by bisection."""
+"""Direct ways to the decision boundary: a linear model of it, other samples, and bisection."""
 
 import torch
 from torch import Tensor
@@ -38,7 +38,7 @@ def linearise(search: Search, pairs: Pairs, gradient: Gradient) -> None:
 
 
 def borrow_starts(search: Search) -> None:
-    """For samples without an example: moves each towards another that meets its goal, or to noise."""
+    """Moves each sample that has no example towards another that meets its goal, or to noise."""
     judge, region = search.judge, search.domain
     for attempt in range(_BORROWING_TRIES):
         rows = (judge.open & ~judge.clear).nonzero()[:, 0]

@@ -11,7 +11,7 @@ from feint.evaluation.black_box import FULL_QUERIES, BlackBox
 from feint.evaluation.boundary import linearise
 from feint.evaluation.diagnosis import describe_outputs, find_routes
 from feint.evaluation.halving import Halving, Rung
-from feint.evaluation.pairs import Pairs, lowest
+from feint.evaluation.pairs import Pairs
 from feint.threats.norms import NORMS
 
 EFFORTS = ("quick", "standard", "thorough")
@@ -76,7 +76,10 @@ class Engine(Method):
             competent &= search.searched
             if blind.any():
                 search.findings.append(findings.SOME_WITHOUT_GRADIENT)
-            elif black_box.beats_gradients():
+            # A bridged gradient is only a stand-in, so it gets a harder test.
+            elif black_box.beats_gradients() or (
+                routes[0].bridge and black_box.breaks_nearest(FULL_QUERIES // 5)
+            ):
                 search.findings.append(findings.MISLEADING)
                 blind = search.judge.open.clone()
 
@@ -89,7 +92,7 @@ class Engine(Method):
             competent |= had_minimum & black_box.moved
 
         if self.effort == "thorough":
-            _go_further(search, pairs, halving, black_box)
+            _go_further(search, halving, black_box)
         search.searched = competent | pinned
 
     @property
@@ -102,7 +105,7 @@ def _climb(halving: Halving, rungs: tuple[Rung, ...], share_of_progress: float) 
         halving.climb(rung, share_of_progress / (len(rungs) - done))
 
 
-def _go_further(search: Search, pairs: Pairs, halving: Halving | None, black_box: BlackBox) -> None:
+def _go_further(search: Search, halving: Halving | None, black_box: BlackBox) -> None:
     """Longer rungs, and AutoAttack's own methods as a second opinion."""
     if halving is None:
         black_box.full_search(search.judge.open.clone(), 4 * FULL_QUERIES)
@@ -111,6 +114,4 @@ def _go_further(search: Search, pairs: Pairs, halving: Halving | None, black_box
     if search.judge.draws == 1 and search.region.ball.p >= 2:
         for method in (APGD(), APGD(rivals=2)):
             method.run(search)
-    search.progress.stage("Square on the nearest survivors", 0.9)
-    nearest = lowest(pairs.left().amin(1), max(8, len(search.open_rows()) // 10))
-    black_box.square(nearest.nonzero()[:, 0], FULL_QUERIES)
+    black_box.breaks_nearest(FULL_QUERIES)

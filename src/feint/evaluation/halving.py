@@ -81,7 +81,7 @@ class Halving:
         def observe(end: Tensor, walk: Walk, logits: Tensor) -> None:
             self._pairs.observe(walk, logits)
             if walk.index >= walk.steps - 1:
-                end[walk.lanes] = walk.goal.margin(logits) / walk.goal.scale
+                end[walk.lanes] = walk.goal.margin(logits) / walk.goal.unit
 
         # Every recipe gets every pair, also one that an earlier recipe has broken.
         with search.judge.keeping_open():

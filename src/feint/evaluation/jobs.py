@@ -79,6 +79,8 @@ def verification(space: Space, examples: Any) -> Job:
 
     def search(search: Search, span: slice) -> None:
         block, rows = search.judge.block, search.open_rows()
+        if not len(rows):
+            return
         here = rows.to(block.inputs.device)
         given = space.rows(examples, span).to(here.device)[here]
         mended, valid = block.mend(here, given)

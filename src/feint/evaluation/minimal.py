@@ -31,7 +31,7 @@ _THOROUGH = ((9, 50, 0), (3, 100, 1), (3, 100, 2), (3, 100, 3), (1, 400, 0))
 
 @dataclass(frozen=True)
 class MinimalEngine(Method):
-    """Gets an example of every sample, then makes it smaller by ever longer runs on ever fewer rivals."""
+    """Gets an example of every sample, then shrinks it by ever longer runs on fewer rivals."""
 
     effort: str = "standard"
 

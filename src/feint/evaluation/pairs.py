@@ -48,13 +48,13 @@ class Pairs:
         return left.where(self._search.judge.open[:, None], torch.inf)
 
     def nearest_rivals(self, count: int = RIVALS) -> Tensor:
-        """A flag on each open sample's nearest rivals. Their count does not grow with the classes."""
+        """A flag on each open sample's nearest rivals, however many classes there are."""
         nearest = self._least.topk(min(count, self._least.shape[1]), largest=False).indices
         flags = torch.zeros_like(self._least, dtype=torch.bool).scatter_(1, nearest, True)
         return flags & self.left().isfinite()
 
     def lanes(self, flags: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The flagged pairs as rows and rivals, each sample's nearest rival before any second."""
+        """The flagged pairs as rows and rivals, nearest first."""
         rows, rivals = flags.nonzero().T
         order = self.left()[rows, rivals].argsort(stable=True)
         return rows[order], None if self.targeted else rivals[order]
@@ -69,7 +69,7 @@ def lowest(values: Tensor, count: int) -> Tensor:
 
 
 def spread_over(values: Tensor, count: int) -> Tensor:
-    """The positions of up to `count` finite values, evenly spaced from the least to the greatest."""
+    """The positions of up to `count` finite values, evenly spaced in rank."""
     order = values.argsort(stable=True)[: int(values.isfinite().sum())]
     places = torch.linspace(0, len(order) - 1, min(count, len(order)), device=values.device)
     return order[places.round().long()]

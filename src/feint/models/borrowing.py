@@ -35,8 +35,15 @@ class Loan(ExitStack):
             layer.training = False
         if any(isinstance(layer, nn.RNNBase) for layer in layers):
             # cuDNN differentiates recurrent layers only in training mode.
-            self.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
-            torch.backends.cudnn.enabled = False
+            self.set(torch.backends.cudnn, "enabled", False)
+
+    def set(self, owner: Any, name: str, value: Any) -> None:
+        self.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
+
+    def parameters(self) -> Iterator[Tensor]:
+        for layer in self.modules.values():
+            yield from layer.parameters(recurse=False)
 
     def move(self, model: nn.Module, home: torch.device, device: torch.device) -> None:
         self.callback(model.to, home)

@@ -1,9 +1,8 @@
 """The adapter for PyTorch modules and plain functions."""
 
 import math
-import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -16,9 +15,12 @@ from torch.overrides import TorchFunctionMode
 
 from feint.errors import InputError
 from feint.models import tuning
+from feint.models.batching import Batches, is_out_of_memory
 from feint.models.borrowing import Loan, seeded
 from feint.models.bridging import Bridge
+from feint.models.kinds import check_kind
 from feint.models.outputs import LABELS_ONLY, Reading, as_scores, infer_reading, unwrap
+from feint.models.smoothing import for_scripts
 from feint.models.watch import Watch
 from feint.threats.space import Space
 
@@ -26,7 +28,6 @@ Loss = Callable[[Tensor, slice], Tensor]  # (a batch's logits, its place in the 
 Modes = Sequence[Callable[[], TorchFunctionMode]]
 
 _FIRST_BATCH = 4
-_OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory", re.IGNORECASE)
 _MISFIT = re.compile("shape|size|dimension|channels|dtype", re.IGNORECASE)
 
 
@@ -63,12 +64,13 @@ class Network:
         outputs: str | None,
         threshold: float | None,
     ) -> None:
-        _check_kind(model)
+        check_kind(model)
         if outputs == "labels":
             raise InputError(LABELS_ONLY)
         self.model, self.shape, self._loan = model, space.shape, loan
         self._read = partial(infer_reading, outputs=outputs, threshold=threshold)
-        self.batch_size = batch_size or 0
+        self._wanted_batch = batch_size
+        self._in_batches = Batches(min(batch_size or _FIRST_BATCH, _FIRST_BATCH))
         self.forwards = self.gradients = 0
 
         as_floats = space.dtype if space.dtype.is_floating_point else torch.float32
@@ -87,6 +89,8 @@ class Network:
             if isinstance(owner := getattr(model, "__self__", None), nn.Module):
                 loan.borrow(owner)
         self.device = device or self.device
+        if self.device.type == "cuda":
+            loan.set(torch.backends.cudnn, "deterministic", True)
         self._floats = self._own.dtype if self._own.dtype.is_floating_point else as_floats
         self.dtype = torch.promote_types(self._floats, torch.float32)
         self.rounding = max(torch.finfo(self._floats).eps, torch.finfo(self.dtype).eps)
@@ -95,14 +99,16 @@ class Network:
         self._half_copy: _Route | None = None
         self._widest = 32 * math.prod(self.shape)
         self.unsquashed = False
-        self._known = False
+        self._known = self._scripted = False
 
     @property
     def is_locked(self) -> bool:
         """Whether weights were made under inference_mode, so that only a copy has gradients."""
-        return any(
-            p.is_inference() for m in self._loan.modules.values() for p in m.parameters(False)
-        )
+        return any(weight.is_inference() for weight in self._loan.parameters())
+
+    @property
+    def batch_size(self) -> int:
+        return self._in_batches.size
 
     @property
     def has_half_copy(self) -> bool:
@@ -152,7 +158,7 @@ class Network:
         try:
             logits, losses, slopes = self._in_batches(points, run)
         except Exception as error:
-            if not (self._own.numpy or "requires grad" in str(error)) or _is_out_of_memory(error):
+            if not (self._own.numpy or "requires grad" in str(error)) or is_out_of_memory(error):
                 raise
             raise InputError(
                 f"This attack needs gradients, and the model fails on a tensor that requires them "
@@ -175,7 +181,8 @@ class Network:
                 tuning.fold_batch_norms(model, batch[:1].clone())
 
         layout, first = tuning.use_channels_last, tuning.speed_up_first_layers
-        for changes in ((fold, layout, first), (fold, first), (layout, first), ()):
+        fastest = (fold, tuning.activate_in_place, layout, first)
+        for changes in (fastest, (fold, first), (layout, first), ()):
             self._copy = self._faithful_copy(self._own, changes, points, expected, 1e-3)
             if self._copy is not None:
                 break
@@ -214,7 +221,7 @@ class Network:
                 try:
                     return work(route)
                 except RuntimeError as error:
-                    if _is_out_of_memory(error):
+                    if is_out_of_memory(error):
                         raise
                     setattr(self, name, None)
         return work(own)
@@ -233,7 +240,7 @@ class Network:
         batch = self._feed(route, points)
         with ExitStack() as stack:
             for mode in (*modes, watch) if watch else modes:
-                stack.enter_context(mode)
+                stack.enter_context(for_scripts(mode) if self._scripted else mode)
             output = unwrap(route.call(batch))
         ending, source = watch.ending(output) if watch else (None, None)
         scores = as_scores(output, len(points))
@@ -261,16 +268,14 @@ class Network:
             self._widest = watch.widest // len(batch) or self._widest
             return scores, scores if source is None else source
 
-        chosen, self.batch_size = (
-            self.batch_size,
-            min(self.batch_size or _FIRST_BATCH, _FIRST_BATCH),
-        )
+        first_size = self.batch_size
         parts = [self._first_call(points[:_FIRST_BATCH], run)]
-        if self.batch_size == min(chosen or _FIRST_BATCH, _FIRST_BATCH):
-            weights = sum(
-                p.numel() for m in self._loan.modules.values() for p in m.parameters(False)
-            )
-            self.batch_size = chosen or tuning.fastest_batch(self.device, self._widest, weights)
+        if self.batch_size == first_size:  # Memory did not run out.
+            weights = sum(weight.numel() for weight in self._loan.parameters())
+            fastest = tuning.fastest_batch(self.device, self._widest, weights)
+            self._in_batches.size = self._wanted_batch or fastest
+        modules = self._loan.modules.values()
+        self._scripted = any(isinstance(module, torch.jit.ScriptModule) for module in modules)
         if len(points) > _FIRST_BATCH:
             parts.append(self._in_batches(points[_FIRST_BATCH:], run))
         scores, sources = (torch.cat(part) for part in zip(*parts, strict=True))
@@ -304,42 +309,3 @@ class Network:
             f"The model failed on samples shaped {self.shape}: {errors[0]} Give x the shape that "
             "the model takes. For images that is often (samples, channels, height, width)."
         ) from errors[0]
-
-    def _in_batches(self, points: Tensor, work: Callable[[Tensor, slice], Any]) -> list[Tensor]:
-        parts, start = [], 0
-        while start < len(points):
-            left = len(points) - start
-            place = slice(start, start + math.ceil(left / math.ceil(left / self.batch_size)))
-            try:
-                parts.append(work(points[place], place))
-                start = place.stop
-            except (RuntimeError, MemoryError) as error:
-                if place.stop - start == 1 or not _is_out_of_memory(error):
-                    raise
-                self.batch_size = (place.stop - start) // 2
-        if len(parts) == 1:
-            return list(parts[0])
-        return [torch.cat(part) for part in zip(*parts, strict=True)]
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    kinds = (MemoryError, torch.OutOfMemoryError)
-    return isinstance(error, kinds) or bool(_OUT_OF_MEMORY.search(str(error)))
-
-
-def _check_kind(model: Any) -> None:
-    build = "Build the network, call its load_state_dict(weights), and pass the network."
-    if isinstance(model, Mapping):
-        raise InputError(f"model is a checkpoint that holds weights only, not a model. {build}")
-    if isinstance(model, str | os.PathLike):
-        raise InputError(
-            f"model is a path, {os.fspath(model)!r}. Feint does not open checkpoints, since "
-            f"loading one can run code, and most hold weights only. {build}"
-        )
-    if isinstance(model, type):
-        raise InputError(f"model is the class {model.__name__}; pass a trained instance of it.")
-    if not callable(model):
-        raise InputError(
-            "model must be a torch.nn.Module or a function from a batch to scores, such as an "
-            f"estimator's predict_proba, not a {type(model).__name__}."
-        )

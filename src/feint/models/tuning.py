@@ -2,6 +2,7 @@
 
 import copy
 from collections import Counter
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -98,6 +99,16 @@ def use_channels_last(model: nn.Module) -> None:
     for layer in model.modules():
         if isinstance(layer, nn.Conv2d):
             layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
+
+
+def activate_in_place(model: nn.Module) -> None:
+    """Lets a ReLU overwrite the output of the layer before it, which nothing else needs."""
+    for chain in model.modules():
+        if type(chain) is nn.Sequential:
+            steps = [(i, step) for i, step in enumerate(chain) if type(step) is not nn.Identity]
+            for (_, before), (place, layer) in pairwise(steps):
+                if type(before) in _FOLDABLE and type(layer) is nn.ReLU:
+                    chain[place] = nn.ReLU(inplace=True)  # The old one may serve elsewhere too.
 
 
 def speed_up_first_layers(model: nn.Module) -> None:

@@ -37,7 +37,7 @@ class Watch(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         name = operation(func)
-        first = args[0] if args else None
+        first: Any = args[0] if args else None
         # The copy guards against a squashing step that works in place.
         source = first.clone() if name in _SQUASHING and _is_flat(first) else None
         output = func(*args, **(kwargs or {}))

@@ -104,9 +104,8 @@ class Report:
         name = "accuracy" if result.target is None else "success_rate"
         if self.threat.eps is not None:
             rate = self.accuracy_at if result.target is None else self.success_rate_at
-            return pd.Series(
-                {eps: rate(eps) for eps in self.threat.budgets}, name=name
-            ).rename_axis("eps")
+            budgets = np.atleast_1d(self.threat.eps)
+            return pd.Series([rate(eps) for eps in budgets], budgets, name=name).rename_axis("eps")
         weight = result.clean_correct if result.target is None else np.ones(len(result))
         steps = pd.Series(weight[result.success], result.distance[result.success], dtype=float)
         broken = steps.groupby(level=0).sum().reindex(np.union1d(steps.index, [0]), fill_value=0)

@@ -230,6 +230,8 @@ class L0Ball(Ball):
 
     def keep(self, delta: Tensor, worth: Tensor, radius: Tensor) -> Tensor:
         """Zeroes all but the `radius` groups that are worth most."""
+        if not len(delta):
+            return delta
         worth = self.per_group(worth)
         order = worth.topk(int(radius.max().clamp(max=worth.shape[1])), 1).indices
         chosen = torch.arange(1, order.shape[1] + 1, device=delta.device) <= radius

@@ -170,7 +170,7 @@ class Space:
             return
         if self.whole and budget_in_levels(eps, self.levels, per_feature=True) < 1:
             raise InputError(
-                f"eps {eps:g} is under one level ({1 / self.levels:.4g}), so no input could change. "
+                f"eps {eps:g} is under one level ({1 / self.levels:.4g}), so no input can change. "
                 "Raise eps, or pass floats with a continuous domain such as (0, 1)."
             )
         domain = self.threat.domain
