@@ -3,6 +3,7 @@
 import argparse
 import csv
 import importlib.util
+import multiprocessing
 import os
 import time
 from pathlib import Path
@@ -36,6 +37,12 @@ def timed(call, *arguments, **options):
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return value, time.perf_counter() - start
+
+
+def in_new_process(call, *arguments):
+    """The call's value, free of whatever earlier calls did to the allocator and its caches."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(call, arguments)
 
 
 def load(folder, name, count, start=0, device="cpu"):

@@ -1,9 +1,8 @@
 """Time and peak memory as the samples grow, and for an ImageNet model. Each in a new process."""
 
-import multiprocessing
 import resource
 
-from cases import load, machine, parser, timed
+from cases import in_new_process, load, machine, parser, timed
 
 import feint
 
@@ -31,8 +30,4 @@ if __name__ == "__main__":
     print("| Model | Samples | Robust accuracy | Seconds | Peak GB of the process |", flush=True)
     for case in CASES:
         if options.only in case[0]:
-            process = multiprocessing.get_context("spawn").Process(
-                target=measure, args=(options, *case)
-            )
-            process.start()
-            process.join()
+            in_new_process(measure, options, *case)

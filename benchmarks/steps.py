@@ -4,8 +4,9 @@ from statistics import geometric_mean
 
 import foolbox
 import numpy as np
+import torch
 import torchattacks
-from cases import load, machine, parser, timed
+from cases import in_new_process, load, machine, parser, timed
 from minimal_peers import distances, with_foolbox
 
 import feint
@@ -21,28 +22,29 @@ PGD_CASES = [
 CARLINI_WAGNER_CASES = [("mnist_2conv_pgd", 100, 200, 6), ("cifar10_resnet18_robust", 8, 100, 4)]
 
 
+def pgd_seconds(options, ours, name, count, eps, steps):
+    model, x, _ = load(options.folder, name, count, device=options.device)
+    with torch.no_grad():  # The model's own labels, so that neither side can leave a sample out.
+        y = model(x).argmax(1)
+    if not ours:
+        return timed(torchattacks.PGD(model, eps, eps / 4, steps), x, y)[1]
+    method = attacks.PGD(steps, eps / 4, early_stop=False)
+    return timed(feint.attack, model, x, y, feint.Linf(eps), method, precision="fast")[1]
+
+
 def pgd(options):
     print("| Model | Samples | torchattacks ms per step | Feint | Ratio |")
     ratios = []
     for name, count, eps, steps in PGD_CASES:
         if options.only not in name:
             continue
-        model, x, _ = load(
-            options.folder,
-            name,
-            count * (8 if options.device == "cuda" else 1),
-            device=options.device,
+        count *= 8 if options.device == "cuda" else 1
+        theirs, ours = (
+            1000 / steps * in_new_process(pgd_seconds, options, side, name, count, eps, steps)
+            for side in (False, True)
         )
-        # The model's own labels, so that neither side can leave a sample out.
-        y = model(x).argmax(1)
-        method = attacks.PGD(steps, eps / 4, early_stop=False)
-        _, ours = timed(feint.attack, model, x, y, feint.Linf(eps), method, precision="fast")
-        _, theirs = timed(torchattacks.PGD(model, eps, eps / 4, steps), x, y)
         ratios.append(theirs / ours)
-        print(
-            f"| {name} | {len(x)} | {1000 * theirs / steps:.0f} | {1000 * ours / steps:.0f} | {ratios[-1]:.2f} |",
-            flush=True,
-        )
+        print(f"| {name} | {count} | {theirs:.0f} | {ours:.0f} | {ratios[-1]:.2f} |", flush=True)
     print(f"PGD: {geometric_mean(ratios):.2f} times as fast")
 
 

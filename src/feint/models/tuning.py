@@ -36,8 +36,8 @@ def fastest_batch(device: torch.device, widest: int, weights: int) -> int:
     # system after every pass, only to fault them in again. Untouched, the block costs nothing.
     torch.empty(31 * 2**20, dtype=torch.uint8)
     # Activations should stay in the cache, unless streaming the weights through costs more.
-    values = min(max(2**20, weights // 2), 6_500_000)
-    return min(max(values // widest, 4), 384)
+    values = min(max(1_600_000, weights // 2), 6_500_000)
+    return min(max(values // widest, 4), 512)
 
 
 def worth_copying(model: nn.Module) -> bool:
