@@ -29,8 +29,8 @@ def feint(
     """Shows how your own classifier fails under attack."""
 
 
-@app.command()
-def demo(
+@app.command("demo")
+def demo_command(
     out: Annotated[
         Path | None,
         typer.Option(help="Where the picture goes. By default, a new feint-demo.png here."),

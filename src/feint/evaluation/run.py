@@ -196,7 +196,7 @@ class Run:
 def _near_chance(result: Result) -> list[str]:
     """A finding if the clean accuracy is what wrong preprocessing or labels would give."""
     count, chance = len(result), 1 / len(result.classes)
-    accuracy = float(result.clean_correct.mean())
+    accuracy = float(result.clean_correct.mean(dtype=np.float64))
     near = accuracy <= chance + 0.1 * (1 - chance) + (chance * (1 - chance) / count) ** 0.5
     if not near or count < 10 or not result.settings["labelled"]:
         return []
