@@ -1,11 +1,11 @@
 """Accuracy read off the curve, beside an evaluation at that one eps, at three of its quantiles."""
 
 import numpy as np
-from cases import SMOOTH, load, machine, parser
+from cases import load, machine, parser
 
 import feint
 
-CASES = [("mnist_2conv_pgd", 300), (SMOOTH, 300), ("mnist_smallcnn_standard", 100)]
+CASES = [("mnist_2conv_pgd", 300), ("mnist_smallcnn_standard", 100)]
 
 if __name__ == "__main__":
     options = parser(__doc__).parse_args()

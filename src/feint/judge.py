@@ -227,7 +227,7 @@ class RandomModelJudge(Judge):
             key = size.where(clear, torch.inf)
         else:
             clear = share == 1
-            key = (goal.margin(logits) / goal.scale).tanh() / 2 - share
+            key = (goal.margin(logits) / goal.unit).tanh() / 2 - share
         better = (key < self._best[rows]) & self.open[rows] & (size > 0) & ~logits.isnan().any(1)
         chosen = self._choose(rows, examples, size, better, key, method)
         self._best[rows[chosen]], self.clear[rows[chosen]] = key[chosen], clear[chosen]
