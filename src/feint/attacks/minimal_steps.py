@@ -10,6 +10,9 @@ from feint.attacks.steps import Step
 from feint.attacks.walk import Walk
 from feint.threats.balls import L0Ball, L2Ball
 
+# In widths of the domain. It keeps a radius finite where there are no bounds.
+_FARTHEST = 1e6
+
 
 def cosine(start: float, end: float, progress: float) -> float:
     return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
@@ -60,29 +63,26 @@ class Shrinking:
 
     def __call__(self, walk: Walk, gradient: Tensor) -> Tensor:
         region, memory = walk.region, walk.memory
-        known = walk.search.closest[walk.rows, None]
+        known, beyond = walk.search.closest[walk.rows, None], walk.beyond()[:, None]
         least = least_so_far(walk).minimum(known)
         if not walk.index:
-            span = (region.high - region.low).clamp(max=1e6 * region.width)
-            memory["largest"] = region.ball.size(span)[:, None]
+            memory["largest"] = region.diameter(_FARTHEST)
             memory["streak"] = torch.zeros_like(known)
             radius = known
             if known.isinf().any():
                 guess = region.ball.size(Linearised()(walk, gradient))[:, None]
                 guess = guess.where(guess > 0, torch.inf)
-                guess = guess.minimum(0.1 * region.ball.size(span.clamp(max=region.width))[:, None])
+                guess = guess.minimum(0.1 * region.diameter(1))
                 radius = known.where(known.isfinite(), guess)
         else:
-            beyond = walk.beyond()[:, None]
             memory["streak"] = streak = (memory["streak"] + 1) * (beyond == memory["beyond"])
             share = self.start * (self.end / self.start) ** walk.progress
-            factor = 1 + (
-                share * 1.5 ** (streak - 1).clamp(0, 20) * beyond + share * ~beyond
-            ).clamp(max=0.6)
+            haste = (1.5 ** (streak - 1).clamp(0, 20)).where(beyond, 1)
+            factor = 1 + (share * haste).clamp(max=0.6)
             used = region.ball.size(walk.delta)[:, None] + isinstance(region.ball, L0Ball) / 2
             risen = memory["radius"] * factor.where(least.isfinite(), 1.4)
             radius = torch.where(beyond, memory["radius"].minimum(used) / factor, risen)
-        memory["beyond"] = walk.beyond()[:, None]
+        memory["beyond"] = beyond
         # Only a smaller example is of use, and a wider ball would lead the run elsewhere. Under
         # L1 that is wanted: a wider ball is how a run comes upon other features.
         p = region.ball.p
@@ -104,7 +104,7 @@ class DecoupledStep:
         ball = L2Ball()
         radius = walk.memory.get("radius", self.radius)
         radius = radius * torch.where(walk.beyond(), 1 - self.gamma, 1 + self.gamma)[:, None]
-        walk.memory["radius"] = radius = radius.clamp(max=1e6 * walk.region.width)
+        walk.memory["radius"] = radius = radius.clamp(max=_FARTHEST * walk.region.width)
         delta = walk.delta - cosine(1, 0.01, walk.progress) * ball.unit(gradient)
         return walk.region.clip(ball.unit(delta) * radius)
 
@@ -129,8 +129,9 @@ class MinimumNormStep:
             reach = (ball.size(walk.delta) + walk.margin.abs() / slope * (1 + gamma))[:, None]
             fallen, risen = radius * (1 - gamma), reach.where(least.isinf(), radius * (1 + gamma))
         radius = torch.where(walk.beyond()[:, None], fallen.minimum(least), risen)
-        span = (region.high - region.low).clamp(max=1e6 * region.width)
-        walk.memory["radius"] = radius = radius.minimum(ball.size(span)[:, None])
+        if not walk.index:
+            walk.memory["largest"] = region.diameter(_FARTHEST)
+        walk.memory["radius"] = radius = radius.minimum(walk.memory["largest"])
         length = cosine(self.size, self.size / 100, walk.progress)
         return region.within(radius).project(walk.delta - length * L2Ball().unit(gradient))
 

@@ -84,7 +84,7 @@ class PenaltyDescent(Method):
 class _PenaltyStep:
     def __init__(self, settings: PenaltyDescent, search: Search) -> None:
         self._settings, origin = settings, search.region.origin
-        self._eps = None if search.region.radius is None else search.region.radius
+        self._eps = search.region.radius
         self.rule = torch.zeros_like(origin[:, 0], dtype=torch.long)
         length = settings.steps + 1 if settings.keep_path else 0
         if length * origin.numel() > _LONGEST_PATHS:

@@ -7,13 +7,7 @@ from torch import Tensor
 
 from feint.attacks.steps import unblocked
 from feint.attacks.walk import Walk
-from feint.threats.balls import L0Ball, noise
-
-
-def _peak_of_one(gradient: Tensor) -> Tensor:
-    return gradient / gradient.abs().amax(1, keepdim=True).clamp_(
-        min=torch.finfo(gradient.dtype).tiny
-    )
+from feint.threats.balls import L0Ball, noise, peak_of_one
 
 
 def _with_favourites(walk: Walk, gradient: Tensor, spread: float) -> Tensor:
@@ -45,7 +39,7 @@ class Sharp:
     def __call__(self, walk: Walk, gradient: Tensor) -> Tensor:
         region = walk.region
         length = region.eps.clamp(max=region.width) * (self.start * (1 - walk.progress))
-        direction = _peak_of_one(unblocked(walk, _with_favourites(walk, gradient, self.spread)))
+        direction = peak_of_one(unblocked(walk, _with_favourites(walk, gradient, self.spread)))
         return region.project(torch.addcmul(walk.delta, direction, length, value=-1))
 
 
@@ -74,7 +68,7 @@ class Accumulated:
         size = self.start * (1 - 0.9 * walk.progress)
         dense = memory.get("dense", walk.delta) * (1 - self.decay * size)
         dense.sub_(
-            _peak_of_one(_with_favourites(walk, gradient, self.spread)), alpha=size * region.width
+            peak_of_one(_with_favourites(walk, gradient, self.spread)), alpha=size * region.width
         )
         dense = dense.div_(self.overshoot).clamp_(region.low, region.high).mul_(self.overshoot)
         delta = region.project(dense)

@@ -12,7 +12,7 @@ from feint.attacks.objectives import Margin
 from feint.attacks.search import Search
 from feint.attacks.square import Redraw, at_pattern
 from feint.attacks.walk import Walk
-from feint.evaluation.pairs import RIVALS, Pairs, lowest, spread_over
+from feint.evaluation.pairs import RIVALS, Pairs, spread_over
 from feint.evaluation.recipes import default_step
 
 MINIMUM_QUERIES = 100
@@ -74,7 +74,7 @@ class BlackBox:
         """Whether Square breaks any of the nearest tenth of the survivors."""
         search = self._search
         count = max(8, len(search.open_rows()) // 10)
-        rows = lowest(self._pairs.left().amin(1), count).nonzero()[:, 0]
+        rows = self._pairs.nearest_samples(count)
         search.progress.stage("Square on the nearest survivors", 0.5)
         self.square(rows, self.square_length(queries))
         return not search.judge.open[rows].all()

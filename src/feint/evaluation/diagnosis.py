@@ -41,7 +41,6 @@ class Route:
 @dataclass(frozen=True)
 class _Probe:
     gradient: Tensor
-    margin: Tensor
     activations: list[Tensor]
 
     @property
@@ -122,10 +121,10 @@ def _probe(search: Search, rows: Tensor, delta: Tensor, bridge: bool) -> _Probe:
     modes: Modes = [lambda: record, Bridge] if bridge else [lambda: record]
     # The same draws each time, so that a random model's probes can be compared.
     with seeded(0):
-        _, margin, gradient = search.differentiate(
+        _, _, gradient = search.differentiate(
             rows, search.region.origin[rows] + delta, lambda z, at: goal[at].margin(z), modes
         )
-    return _Probe(gradient, margin, record.inputs)
+    return _Probe(gradient, record.inputs)
 
 
 def _alike(a: Tensor, b: Tensor) -> bool:

@@ -110,11 +110,9 @@ class Halving:
             idle = idle + 1 if len(search.open_rows()) == survivors else 0
             if idle == rung.patience:
                 break
-        nearest = lowest(
-            self._pairs.left().amin(1), math.ceil(rung.refined * len(search.open_rows()))
-        )
+        nearest = self._pairs.nearest_samples(math.ceil(rung.refined * len(search.open_rows())))
         search.progress.stage("Last steps", 0.1 * share_of_progress)
-        self._last_steps.descend(search, nearest.nonzero()[:, 0], None, self._pairs.observe)
+        self._last_steps.descend(search, nearest, None, self._pairs.observe)
 
     def _extend(self, recipe: Descent, count: int) -> None:
         """Runs the nearest pairs, then any more that are about as near as one that broke."""

@@ -47,6 +47,10 @@ class Pairs:
         left = (self._least / self._clean).nan_to_num(torch.inf, torch.inf)
         return left.where(self._search.judge.open[:, None], torch.inf)
 
+    def nearest_samples(self, count: int) -> Tensor:
+        """The rows of the open samples that have least of a lead left."""
+        return lowest(self.left().amin(1), count).nonzero()[:, 0]
+
     def nearest_rivals(self, count: int = RIVALS) -> Tensor:
         """A flag on each open sample's nearest rivals, however many classes there are."""
         nearest = self._least.topk(min(count, self._least.shape[1]), largest=False).indices

@@ -43,6 +43,11 @@ def _peak(values: Tensor) -> Tensor:
     return values.abs().amax(-1, keepdim=True).clamp(min=torch.finfo(values.dtype).tiny)
 
 
+def peak_of_one(values: Tensor) -> Tensor:
+    """Each row scaled so that its largest magnitude is 1. A row of zeros stays one."""
+    return values / _peak(values)
+
+
 def _total(values: Tensor) -> Tensor:
     return values.sum(1, keepdim=True)
 
@@ -87,7 +92,7 @@ class Ball(ABC):
 
     def unit(self, gradient: Tensor) -> Tensor:
         """The gradient as a step of size 1, however faint it is."""
-        scaled = gradient / _peak(gradient)
+        scaled = peak_of_one(gradient)
         return scaled.div_(self.size(scaled).clamp_(min=1)[:, None])
 
     @abstractmethod

@@ -64,6 +64,10 @@ class Region:
     def sample(self, generator: Generator) -> Tensor:
         return self.project(self.ball.sample(self.origin, self.eps, generator))
 
+    def diameter(self, limit: float) -> Tensor:
+        """The box's size as a column, with no side counted as more than `limit` widths."""
+        return self.ball.size((self.high - self.low).clamp(max=limit * self.width))[:, None]
+
     def pinned(self) -> Tensor:
         """Whether each sample is the only point of its region."""
         pinned = (self.low == self.high).all(1)
