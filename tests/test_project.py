@@ -13,14 +13,14 @@ import feint
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    {"errors", "checks", "canvas", "progress", "budget", "options"},
+    {"errors", "checks", "canvas", "progress", "budget", "options", "intervals", "summarised"},
     {"threats"},
     {"models"},
     {"goal", "result", "judge"},
     {"store"},
     {"attacks"},
     {"evaluation"},
-    {"autodiff"},
+    {"autodiff", "transfer", "poison", "physical"},
     {"report"},
     {"api", "cli", "__init__", "__main__"},
 ]

@@ -8,14 +8,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from feint.canvas import new_figure
+from feint.intervals import clopper_pearson
 
 if TYPE_CHECKING:
     from feint.report.report import Report
 
 
 def draw_curve(report: "Report", axes: Axes | None, label: str | None) -> Figure:
-    from feint.report.report import clopper_pearson
-
     axes = axes or new_figure()[1]
     curve, count = report.curve, report.samples
     low, high = zip(*(clopper_pearson(share * count, count) for share in curve), strict=True)

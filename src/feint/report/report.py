@@ -10,9 +10,11 @@ import numpy as np
 
 from feint import checks
 from feint.errors import InputError
+from feint.intervals import clopper_pearson
 from feint.report import summary
 from feint.result import STATUSES, Cost, Result
 from feint.store import read_result, write_result
+from feint.summarised import Summarised
 from feint.threats.norms import Threat
 
 if TYPE_CHECKING:
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Report:
+class Report(Summarised):
     """A model's accuracy under a threat. Accuracies are shares in [0, 1].
 
     Attributes:
@@ -162,11 +164,13 @@ class Report:
         """Stores the report, examples included, for `feint.load`."""
         save(self, path)
 
-    def __repr__(self) -> str:
-        return summary.as_text(self)
+    @property
+    def verdict(self) -> str:
+        return summary.verdict(self)
 
-    def _repr_html_(self) -> str:
-        return summary.as_html(self)
+    @property
+    def figures(self) -> list[tuple[str, str]]:
+        return summary.rows(self)
 
     @property
     def _has_accuracy(self) -> bool:
@@ -199,21 +203,6 @@ class Report:
 
     def _share(self, values: np.ndarray) -> float:
         return float(values[self.result.counted].mean(dtype=np.float64))
-
-
-def clopper_pearson(successes: float, count: int) -> tuple[float, float]:
-    """The exact 95% interval of a share.
-
-    >>> [round(end, 4) for end in clopper_pearson(0, 100)]
-    [0.0, 0.0362]
-    """
-    from scipy.special import betaincinv
-
-    successes = round(successes, 6)
-    failures = count - successes
-    low = betaincinv(successes, failures + 1, 0.025) if successes else 0.0
-    high = betaincinv(successes + 1, failures, 0.975) if failures else 1.0
-    return float(low), float(high)
 
 
 def save(run: Report | Result, path: str | os.PathLike[str]) -> None:

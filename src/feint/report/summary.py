@@ -1,9 +1,7 @@
-"""A report in words, for terminals and notebooks."""
+"""A report in words."""
 
 import math
-import textwrap
 from collections import Counter
-from html import escape
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,8 +10,6 @@ from feint.threats.block import budget_in_levels
 
 if TYPE_CHECKING:
     from feint.report.report import Report
-
-_WIDTH = 88
 
 
 def verdict(report: "Report") -> str:
@@ -52,31 +48,6 @@ def rows(report: "Report") -> list[tuple[str, str]]:
     if methods := Counter(result.method[result.status == "broken"].tolist()).most_common():
         lines.append(("Broken by", ", ".join(f"{name} ({count:,})" for name, count in methods)))
     return [*lines, ("Cost", str(result.cost))]
-
-
-def as_text(report: "Report") -> str:
-    def wrap(head: str, text: str) -> str:
-        return textwrap.fill(text, _WIDTH, initial_indent=head, subsequent_indent=" " * len(head))
-
-    lines = [wrap("", verdict(report)), ""]
-    lines += [wrap(f"  {name:<17}", value) for name, value in rows(report)]
-    if report.findings:
-        lines += ["", "Findings", *(wrap("  - ", finding) for finding in report.findings)]
-    return "\n".join(lines)
-
-
-def as_html(report: "Report") -> str:
-    left = 'style="text-align: left"'
-    table = "".join(
-        f"<tr><th {left}>{escape(name)}</th><td {left}>{escape(value)}</td></tr>"
-        for name, value in rows(report)
-    )
-    findings = "".join(f"<li>{escape(finding)}</li>" for finding in report.findings)
-    return (
-        f"<div><p><strong>{escape(verdict(report))}</strong></p><table>{table}</table>"
-        + (f"<p>Findings</p><ul>{findings}</ul>" if findings else "")
-        + "</div>"
-    )
 
 
 def _milestones(report: "Report") -> list[float]:
