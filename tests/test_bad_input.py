@@ -49,7 +49,7 @@ def changed(values, row, value):
         ({"model": MODEL.state_dict()}, "weights only.*load_state_dict"),
         ({"model": "weights.pt"}, "load_state_dict"),
         ({"model": torch.nn.Linear}, "trained instance"),
-        ({"model": lambda x: MODEL(x).argmax(1)}, "returns labels"),
+        ({"model": lambda x: MODEL(x).argmax(1), "also": attacks.PGD()}, "returns labels"),
         ({"model": lambda x: MODEL(x).sum()}, "returned shape"),
         ({"model": lambda x: None}, "NoneType"),
         ({"model": lambda x: MODEL(x), "x": (X * 255).byte()}, "uint8"),

@@ -14,13 +14,14 @@ _HOMES = {
     "models.normalize": ("normalized",),
     "report.report": ("Report", "load", "save"),
     "result": ("Result",),
-    "threats": ("L0", "L1", "L2", "Linf", "Pixels", "norm"),
+    "threats": ("L0", "L1", "L2", "Columns", "Linf", "Pixels", "norm"),
 }
 _TOPICS = ("attacks", "autodiff")
 __all__ = [
     "L0",
     "L1",
     "L2",
+    "Columns",
     "FeintWarning",
     "InputError",
     "Linf",
@@ -45,7 +46,7 @@ if TYPE_CHECKING:
     from feint.models.normalize import normalized
     from feint.report.report import Report, load, save
     from feint.result import Result
-    from feint.threats import L0, L1, L2, Linf, Pixels, norm
+    from feint.threats import L0, L1, L2, Columns, Linf, Pixels, norm
 
 
 def __getattr__(name: str) -> Any:

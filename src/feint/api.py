@@ -25,17 +25,21 @@ def evaluate(
     *,
     effort: str = "standard",
     also: Attack | Sequence[Attack] = (),
+    harmful: Any = None,
     **options: Any,
 ) -> Report:
     """Measures a classifier's accuracy under the strongest attack that Feint can make.
 
     Args:
-        model: A `torch.nn.Module`, or a function from a batch to logits or probabilities.
-        x: A tensor or array with one sample, of any shape, per row.
+        model: A `torch.nn.Module`, a fitted scikit-learn, XGBoost or LightGBM classifier or
+            pipeline, or a function from a batch to logits, probabilities or labels.
+        x: A data frame, or a tensor or array with one sample, of any shape, per row.
         y: The labels: flat, a column or one-hot. `None` takes the model's predictions.
         threat: What the attacker may do, such as `feint.Linf(8 / 255)`.
         effort: `"quick"`, `"standard"` or `"thorough"`.
         also: More attacks. A sample survives only if it survives all of them.
+        harmful: The labels that the model exists to stop, such as `"spam"`. The report then tells
+            harmful samples that pass from benign ones that are blocked.
         **options: Any of `feint.options.Options`.
 
     >>> import torch, feint
@@ -47,7 +51,7 @@ def evaluate(
     checks.one_of("effort", effort, EFFORTS)
     run = Run(model, x, y, threat, Options.of(options))
     more = also if isinstance(also, Sequence) else [also]
-    result = run.complete(jobs.default_search(threat, effort, more))
+    result = run.complete(jobs.default_search(threat, effort, more, harmful))
     return Report(replace(result, settings=result.settings | {"effort": effort}))
 
 

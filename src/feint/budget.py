@@ -1,13 +1,15 @@
 """The limits that the user set on queries and time."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
 
 class Budget:
-    """Counts the model passes of each sample in a block.
+    """Counts the model passes of each sample in a block. One pass may take several `calls`.
 
     Attributes:
         verdicts: How many verdicts each sample gets: one for each eps.
@@ -22,9 +24,12 @@ class Budget:
         cap: int | None,
         deadline: float | None,
         verdicts: int,
+        calls: int = 1,
     ) -> None:
+        self._calls = calls
         self.cap, self._deadline, self.verdicts = cap, deadline, verdicts
         self.reserve = 0
+        self._ration: Tensor | None = None
         self.spent = torch.zeros(count, dtype=torch.long, device=device)
         self.starved = torch.zeros(count, dtype=torch.bool, device=device)
 
@@ -32,19 +37,41 @@ class Budget:
     def limited(self) -> bool:
         return self.cap is not None or self._deadline is not None
 
+    @property
+    def late(self) -> bool:
+        return self._deadline is not None and time.monotonic() > self._deadline
+
+    @contextmanager
+    def at_most(self, passes: int | None) -> Iterator[None]:
+        """Rations a method of Feint's own. A sample that runs out of its ration is not starved."""
+        before = self._ration
+        if passes is not None:
+            ration = self.spent + passes * self._calls
+            self._ration = ration if before is None else ration.minimum(before)
+        yield
+        self._ration = before
+
+    def left(self, rows: Tensor) -> int:
+        """The passes that each of these samples can still have."""
+        ends = torch.full_like(self.spent, 2**60 if self.cap is None else self.cap - self.reserve)
+        ends = ends if self._ration is None else ends.minimum(self._ration)
+        return int((ends - self.spent)[rows].min()) // self._calls if len(rows) else 0
+
     def charge(self, rows: Tensor, passes: int = 1) -> None:
-        self.spent.index_add_(0, rows, torch.full_like(rows, passes))
+        self.spent.index_add_(0, rows, torch.full_like(rows, passes * self._calls))
 
     def allows(self, rows: Tensor, passes: int, *, verdict: bool = False) -> Tensor:
         """Whether each entry of `rows`, which may repeat, can have that many more passes.
 
         An example in hand still gets its verdict once time is up.
         """
-        late = not verdict and self._deadline is not None and time.monotonic() > self._deadline
-        allowed = torch.full_like(rows, not late, dtype=torch.bool)
+        allowed = torch.full_like(rows, verdict or not self.late, dtype=torch.bool)
+        if not self.limited and self._ration is None:
+            return allowed
+        spent = self.spent + torch.bincount(rows, minlength=len(self.spent)) * passes * self._calls
         if self.cap is not None:
-            wanted = torch.bincount(rows, minlength=len(self.spent)) * passes
-            allowed &= (self.spent + wanted <= self.cap - (0 if verdict else self.reserve))[rows]
-        if self.limited:
-            self.starved[rows[~allowed]] = True
-        return allowed
+            allowed &= (spent <= self.cap - (0 if verdict else self.reserve))[rows]
+        self.starved[rows[~allowed]] = True
+        return (
+            allowed if verdict or self._ration is None else allowed & (spent <= self._ration)[rows]
+        )

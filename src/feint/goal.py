@@ -71,8 +71,25 @@ class Labels:
                 "classes must list each class's label once, in the order of the model's outputs."
             )
 
-    def bind(self, class_count: int) -> None:
-        """Checks every label, once the model's classes are known."""
+    @property
+    def expected(self) -> tuple[list[Any], bool]:
+        """The labels that the user has mentioned, and whether those are all the classes."""
+        if self._named is not None:
+            return self._named.tolist(), True
+        given = [values for values in (self._y, self._target) if values is not None]
+        parts = (
+            values.tolist() if values.ndim == 1 else range(values.shape[1]) for values in given
+        )
+        labels = {label for part in parts for label in part if label == label}
+        return sorted(labels, key=lambda label: (isinstance(label, str), label)), False
+
+    def bind(self, class_count: int, own: np.ndarray | None = None) -> None:
+        """Checks every label, once the model's classes are known. It may have its `own` labels."""
+        if own is not None:
+            class_count, named = len(own), self._named
+            if named is not None and set(named.tolist()) == set(own.tolist()):
+                named = None
+            self._named = own if named is None else named
         if self._named is not None and len(self._named) != class_count:
             raise InputError(f"classes names {len(self._named)}, but the model has {class_count}.")
         self.classes = np.arange(class_count) if self._named is None else self._named

@@ -15,7 +15,7 @@ from torch import Tensor
 from feint.budget import Budget
 from feint.errors import InputError
 from feint.goal import Goal
-from feint.models.network import Network
+from feint.models.adapter import Answer, Model
 from feint.threats.block import Block
 
 VERDICT_DRAWS = 100
@@ -38,6 +38,7 @@ class Judge:
         open: Whether a search could still change the sample's outcome.
         clearance: How far below 0 a margin must be for the example to hold in any batch.
             One that is nearer is kept, but any clear one replaces it.
+        lower_bound: No example is smaller than this, by a proof.
     """
 
     goal: Goal
@@ -46,18 +47,16 @@ class Judge:
 
     def __init__(
         self,
-        model: Network,
+        model: Model,
         block: Block,
         budget: Budget,
         goal_for: Callable[[Tensor], Goal],
-        scores: Tensor,
-        logits: Tensor,
+        clean: Answer,
         jitter: float,
     ) -> None:
-        self.model, self.block, self.budget = model, block, budget
-        self.clean_scores, self.clean_logits = scores, logits
-        self.clean_prediction = model.reading.predict(scores)
-        self.clearance = rounding_noise(model, logits).clamp(min=4 * jitter)
+        self.model, self.block, self.budget, self._jitter = model, block, budget, jitter
+        self.clean_scores, self.clean_logits, self.clean_prediction = clean
+        self.clearance = rounding_noise(model, clean.logits).clamp(min=4 * jitter)
         self._observe_inputs(goal_for)
         self.goal = replace(
             self.goal, scale=self.goal.margin(self.clean_logits).abs() + self.clearance
@@ -74,6 +73,7 @@ class Judge:
         self.correct = self.clean_correct.clone()
         self.found, self.clear = torch.zeros_like(self.open), torch.zeros_like(self.open)
         self.size = torch.full_like(self.clearance, torch.inf)
+        self.lower_bound = torch.zeros(len(block), dtype=torch.float64, device=self.open.device)
         self.method = np.full(len(block), "", dtype=object)
         self._held = False
 
@@ -103,17 +103,16 @@ class Judge:
         self._settle()
         return passed.masked_scatter(passed, clear)
 
-    def _ask(self, rows: Tensor, examples: Tensor) -> tuple[Tensor, Tensor]:
+    def _ask(self, rows: Tensor, examples: Tensor) -> Answer:
         self.budget.charge(rows)
-        scores, logits = self.model.scores(self.block.for_model(examples))
-        self.gave_nan[rows[scores.isnan().any(1)]] = True
-        return scores, logits
+        answer = self.model.answer(self.block.for_model(examples))
+        self.gave_nan[rows[answer.scores.isnan().any(1)]] = True
+        return answer
 
     def _weigh(self, rows: Tensor, examples: Tensor, size: Tensor, method: str | None) -> Tensor:
-        scores, logits = self._ask(rows, examples)
-        goal, prediction = self.goal[rows], self.model.reading.predict(scores)
+        (scores, logits, prediction), goal = self._ask(rows, examples), self.goal[rows]
         success = goal.met_by(prediction) & ~scores.isnan().any(1) & (size > 0) & self.open[rows]
-        clear = success & (goal.margin(logits) < -self.clearance[rows])
+        clear = success & ((goal.margin(logits) < -self.clearance[rows]) | self.model.steady)
         for tier in (clear, success & ~clear):
             better = torch.where(clear == self.clear[rows], size < self.size[rows], clear)
             chosen = self._choose(rows, examples, size, tier & better, size, method)
@@ -157,8 +156,28 @@ class Judge:
     def perturbations(self, rows: Tensor) -> Tensor:
         """The best examples so far, less their inputs."""
         rows = rows.to(self.examples.device)
-        moved = self.block.exact(self.examples[rows]) - self.block.exact(self.block.inputs[rows])
-        return moved / self.block.levels
+        return self.block.perturbations(rows, self.examples[rows])
+
+    def with_goal(self, goal: Goal) -> "Judge":
+        """A judge of the same kind, for the same samples, that holds no examples yet."""
+        clean = Answer(self.clean_scores, self.clean_logits, self.clean_prediction)
+        return type(self)(self.model, self.block, self.budget, lambda _: goal, clean, self._jitter)
+
+    def adopt(self, other: "Judge", flagged: Tensor) -> None:
+        """Takes another judge's examples, which must meet this one's goal too."""
+        for name in ("examples", "scores", "prediction", "correct", "size"):
+            mine = getattr(self, name)
+            mine[flagged.to(mine.device)] = getattr(other, name)[flagged.to(mine.device)]
+        self.method[flagged.cpu().numpy()] = other.method[flagged.cpu().numpy()]
+
+    def prove(self, rows: Tensor, bound: Tensor) -> None:
+        """Takes note that no example of these samples is smaller than `bound`."""
+        self.lower_bound[rows] = self.lower_bound[rows].maximum(bound)
+
+    @property
+    def certified(self) -> Tensor:
+        """Whether each sample is proven to have no example."""
+        return ((self.lower_bound > self.block.radius) | self.lower_bound.isinf()) & ~self.found
 
     def give_verdicts(self) -> None:
         """Makes the examples in hand final, at the present eps."""
@@ -166,8 +185,8 @@ class Judge:
     def status(self, searched: Tensor) -> np.ndarray:
         """Each sample's status, given which of them a competent search has run on."""
         survived = searched & ~self.gave_nan & (self.block.eps is not None)
-        flags = (self.skipped, self.misclassified, self.found, survived)
-        names = ("skipped", "misclassified", "broken", "survived")
+        flags = (self.skipped, self.misclassified, self.found, self.certified, survived)
+        names = ("skipped", "misclassified", "broken", "certified", "survived")
         return np.select([flag.cpu().numpy() for flag in flags], names, "undecided")
 
 
@@ -210,9 +229,9 @@ class RandomModelJudge(Judge):
         """
         mean, sample, votes = torch.zeros((), device=rows.device), [], []
         for draw in range(count):
-            scores, logits = self._ask(rows, examples)
+            scores, logits, prediction = self._ask(rows, examples)
             mean = mean + scores / count
-            votes.append(self.model.reading.predict(scores))
+            votes.append(prediction)
             if draw < _SCREENING_DRAWS:
                 sample.append(logits)
         return mean, torch.stack(sample), torch.stack(votes)
@@ -246,7 +265,7 @@ class RandomModelJudge(Judge):
         self.misclassified = self._best.isinf() & (self._clean_share > 0.5) & ~self.gave_nan
 
 
-def rounding_noise(model: Network, logits: Tensor) -> Tensor:
+def rounding_noise(model: Model, logits: Tensor) -> Tensor:
     """How far rounding could move each sample's margin."""
     sizes = logits.abs().nan_to_num(0)
     sizes = sizes.where(sizes < 1e29, 0)
@@ -260,23 +279,24 @@ def rounding_noise(model: Network, logits: Tensor) -> Tensor:
 
 
 def appoint(
-    model: Network, block: Block, budget: Budget, goal_for: Callable[[Tensor], Goal], probes: int
+    model: Model, block: Block, budget: Budget, goal_for: Callable[[Tensor], Goal], probes: int
 ) -> Judge:
     """The judge that suits the model, found by asking it about some samples again."""
     rows = torch.arange(len(block), device=model.device)
     inputs = block.for_model(block.inputs)
     budget.charge(rows)
-    scores, logits = model.scores(inputs)
+    clean = model.answer(inputs)
+    logits = clean.logits
     noise = rounding_noise(model, logits)
     random, jitter = False, 0.0
     singles = [slice(i % len(rows), i % len(rows) + 1) for i in range(-probes, 0)]
-    for some in (slice(0, 2 * probes - 1), *singles[1:]):
+    for some in (slice(0, 2 * probes - 1), *singles[1:]) if model.may_be_random else ():
         if not budget.allows(rows[some], 3, verdict=True).all():
             continue
         budget.charge(rows[some], 2)
-        first, second = (model.scores(inputs[some])[1] for _ in range(2))
+        first, second = (model.answer(inputs[some]).logits for _ in range(2))
         random |= bool(((first - second).abs().amax(1) > 4 * noise[some]).any())
         jitter = max(jitter, float((first - logits[some]).abs().nan_to_num(0).max()))
     if random:
-        return RandomModelJudge(model, block, budget, goal_for, scores, logits, 0)
-    return Judge(model, block, budget, goal_for, scores, logits, jitter)
+        return RandomModelJudge(model, block, budget, goal_for, clean, 0)
+    return Judge(model, block, budget, goal_for, clean, jitter)

@@ -22,7 +22,7 @@ class Options:
         progress: Whether to show a bar. By default, for long work in a terminal or notebook.
         precision: `"full"`; `"fast"`, which searches in half precision where the hardware has
             it; or `"auto"`, which does so only in the default search. The judge never does.
-        outputs: `"logits"` or `"probabilities"`, where that cannot be inferred.
+        outputs: `"logits"`, `"probabilities"` or `"labels"`, where that cannot be inferred.
         classes: The label of each of the model's outputs, if not 0, 1, 2 and so on.
         threshold: The probability above which a binary model predicts its second class.
         queries: A hard cap on the model passes per sample, with everything counted.

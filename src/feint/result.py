@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from feint.threats.arrays import Data
+from feint.threats.frames import is_frame
 from feint.threats.norms import Threat
 
 if TYPE_CHECKING:
@@ -151,6 +152,10 @@ def concatenate(blocks: Sequence[Result]) -> Result:
     def join(parts: list[Any]) -> Any:
         if parts[0] is None or len(parts) == 1:
             return parts[0]
+        if is_frame(parts[0]):
+            import pandas as pd
+
+            return pd.concat(parts)
         return torch.cat(parts) if isinstance(parts[0], torch.Tensor) else np.concatenate(parts)
 
     last = blocks[-1]

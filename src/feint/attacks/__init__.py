@@ -1,9 +1,12 @@
 """The named attacks, and the parts that they are made of."""
 
 from feint.attacks.carlini_wagner import CarliniWagner
+from feint.attacks.coordinates import CoordinateSearch
 from feint.attacks.descent import Descent, at_input, at_random
+from feint.attacks.exact import Exact
 from feint.attacks.fixed_budget import APGD, BIM, FGSM, MIFGSM, PGD
 from feint.attacks.gradients import Averaged, Backprop, FiniteDifferences, ScoresOnly
+from feint.attacks.hop_skip_jump import HopSkipJump
 from feint.attacks.minimal_norm import DDN, FMN, PDPGD, SigmaZero
 from feint.attacks.minimal_steps import Shrinking
 from feint.attacks.objectives import DLR, CrossEntropy, LogOdds, Margin
@@ -30,10 +33,13 @@ __all__ = [
     "Averaged",
     "Backprop",
     "CarliniWagner",
+    "CoordinateSearch",
     "CrossEntropy",
     "Descent",
+    "Exact",
     "Exchange",
     "FiniteDifferences",
+    "HopSkipJump",
     "LogOdds",
     "Margin",
     "Momentum",

@@ -1,6 +1,6 @@
 """What an attack works with: a block of samples, the model, and the judge."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Protocol, runtime_checkable
@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from feint.goal import Goal
 from feint.judge import Judge, best_per_row
-from feint.models.network import Loss, Modes
+from feint.models.adapter import Loss, Modes
 from feint.progress import Progress
 
 _STRETCHES = (1, 1.001, 1.01, 1.04, 1.1, 1.25, 1.5, 2, 4, 16, 256)
@@ -27,6 +28,7 @@ class Search:
         domain: The same without eps.
         goal: The label to leave or the target to reach.
         shape, channel_axis: The layout of a sample before it was flattened.
+        classes: Gives the label of each class.
         generator: The only source of randomness that an attack may use.
         attempt: Per sample, the end of the run that came closest.
         searched: Whether the sample has had a real search, so that it can be a survivor.
@@ -39,7 +41,9 @@ class Search:
         channel_axis: int | None,
         seed: int,
         progress: Progress,
+        classes: Callable[[], np.ndarray],
     ) -> None:
+        self.classes = classes
         self.judge, self.model, self.budget = judge, judge.model, judge.budget
         self.goal, self.shape, self.channel_axis = judge.goal, shape, channel_axis
         self.domain = self.region = judge.block.region(self.model.device, self.model.dtype)
@@ -49,6 +53,7 @@ class Search:
         self.closest = torch.full_like(judge.clearance, torch.inf)
         self.searched = torch.zeros_like(judge.open)
         self._set_aside = torch.zeros_like(judge.open)
+        self.tried_proofs = False
         self.findings: list[str] = []
         self.details: dict[str, np.ndarray] = {}
 
@@ -57,7 +62,7 @@ class Search:
         judge = self.judge
         judge.block = block = replace(judge.block, eps=eps)
         if eps is not None:
-            radius = torch.full_like(judge.clearance, block.budget / block.size_unit)
+            radius = torch.full_like(judge.clearance, block.radius)
             self.region = self.domain.within(radius[:, None])
         # A sample that cannot move needs no search.
         self.searched = self.region.pinned()
@@ -68,6 +73,31 @@ class Search:
     def open_rows(self) -> Tensor:
         """The samples whose outcome can still change."""
         return self.judge.open.nonzero()[:, 0]
+
+    def towards(self, rows: Tensor, others: Tensor) -> Tensor:
+        """Perturbations that take samples to other samples, as far as their domain allows."""
+        block = self.judge.block
+        here = block.inputs.device
+        delta = block.perturbations(rows.to(here), block.inputs[others.to(here)])
+        return self.domain[rows].clip(delta.to(self.attempt))
+
+    def towards_goal(self, goal: Goal, chosen: Tensor) -> "Search":
+        """A new search of the chosen samples, on the same budget."""
+        seed = int(torch.randint(2**31, (), generator=self.generator, device=chosen.device))
+        judge = self.judge.with_goal(goal)
+        judge.open &= chosen
+        search = Search(judge, self.shape, self.channel_axis, seed, self.progress, self.classes)
+        search.set_eps(judge.block.eps)
+        search.findings = self.findings
+        return search
+
+    @contextmanager
+    def without(self, flagged: Tensor) -> Iterator[None]:
+        """Closes the flagged samples for a while."""
+        flagged = flagged & self.judge.open
+        self.judge.open &= ~flagged
+        yield
+        self.judge.open |= flagged
 
     @contextmanager
     def within(self, radius: Tensor | None) -> Iterator[None]:
@@ -112,21 +142,23 @@ class Search:
             worth_more = ~clear & (
                 ~self.judge.clear[rows] | (stretch * size < self.judge.size[rows])
             )
-            worth_more &= self.judge.open[rows] & (
-                size <= self.judge.block.budget / self.judge.block.size_unit
-            )
+            worth_more &= self.judge.open[rows] & (size <= self.judge.block.radius)
             rows, delta, size = rows[worth_more], delta[worth_more], size[worth_more]
 
     def query(self, rows: Tensor, points: Tensor, *, rough: bool = False) -> Tensor:
         """Logits at whole inputs, for callers that have asked the budget first."""
         self.budget.charge(rows)
-        return self.model.logits(points, rough=rough)
+        return self.model.logits(self.judge.block.points(rows, points), rough=rough)
 
     def differentiate(
         self, rows: Tensor, points: Tensor, loss: Loss, modes: Modes = (), *, rough: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
         self.budget.charge(rows)
-        return self.model.gradient(points, loss, modes, rough=rough)
+        block = self.judge.block
+        logits, losses, slopes = self.model.gradient(
+            block.points(rows, points), loss, modes, rough=rough
+        )
+        return logits, losses, block.pull_back(rows, slopes)
 
     def record(self, rows: Tensor, delta: Tensor, closeness: Tensor) -> None:
         """Keeps the perturbations that are at least as close as their sample's attempt."""
@@ -150,7 +182,7 @@ class Method:
     """The base of Feint's own attacks.
 
     Attributes:
-        needs: `"gradients"` or `"scores"`.
+        needs: `"gradients"`, `"scores"`, `"labels"` or `"structure"`.
         norms: The names of the threats that it serves.
         minimal: Whether it looks for the smallest perturbation, and so needs no eps.
     """

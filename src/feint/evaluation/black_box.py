@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from feint.attacks.coordinates import CoordinateSearch
 from feint.attacks.descent import Descent
 from feint.attacks.gradients import Averaged, FiniteDifferences, Gradient, ScoresOnly
 from feint.attacks.minimal_steps import Linearised
@@ -21,6 +22,12 @@ _DUEL_QUERIES = 60
 _PROBES = 800
 
 
+def full_queries(search: Search, effort: str = "standard") -> int:
+    """The length of a full search: less for samples with few features, which are soon exhausted."""
+    queries = FULL_QUERIES * {"quick": 0.2, "standard": 1, "thorough": 4}[effort]
+    return int(min(queries, queries * search.attempt.shape[1] // 200 + queries // 10))
+
+
 class BlackBox:
     """Spends forward passes on one block.
 
@@ -35,6 +42,8 @@ class BlackBox:
     def square(self, rows: Tensor, queries: int) -> Tensor:
         """Runs Square with its schedule fitted to `queries`. Returns each row's least margin."""
         search = self._search
+        if search.region.step is not None:  # A table's columns have no neighbours.
+            return self.coordinates(rows, queries)
         least = search.closest.new_full((len(rows),), torch.inf)
         clean = search.goal.margin(search.judge.clean_logits)
 
@@ -48,6 +57,13 @@ class BlackBox:
         step, scores = Redraw(pace=max(1, 1000 / queries)), self._steadied(ScoresOnly())
         recipe = Descent(Margin(), scores, step, steps=queries, start=at_pattern, label="Square")
         recipe.descend(search, rows, None, observe)
+        return least
+
+    def coordinates(self, rows: Tensor, queries: int) -> Tensor:
+        search = self._search
+        least = CoordinateSearch(max(1, queries)).descend(search, rows)
+        change = (least - search.goal.margin(search.judge.clean_logits)[rows]).abs()
+        self.moved[rows] |= (change > search.judge.clearance[rows]) & least.isfinite()
         return least
 
     def beats_gradients(self) -> bool:
@@ -88,6 +104,8 @@ class BlackBox:
         self.descend(chosen, queries, float(self._search.region.eps[0]))
         self._search.progress.stage("Black-box search", 0.9)
         self.square(self._open(chosen), self.square_length(queries))
+        if len(self._search.shape) == 1 and self._search.region.step is None:
+            self.coordinates(self._open(chosen), self.square_length(queries) // 2)
 
     def square_length(self, queries: int) -> int:
         """Fewer for samples with few features, whose corners are soon exhausted."""

@@ -10,6 +10,7 @@ from feint.attacks.objectives import Margin
 from feint.attacks.search import Search
 from feint.evaluation.pairs import Pairs
 from feint.threats.balls import noise
+from feint.threats.columns import FREE
 
 _LINEAR_RIVALS = 20
 _BISECTIONS = 11
@@ -49,11 +50,21 @@ def borrow_starts(search: Search) -> None:
         fits, donors = (fitting + lottery).max(1)
         own = region[rows]
         corner = noise(own.origin, search.generator, normal=True) * region.width * 2.0**attempt
-        delta = torch.where(fits[:, None] >= 1, region.origin[donors] - own.origin, corner)
+        delta = torch.where(fits[:, None] >= 1, search.towards(rows, donors), corner)
         delta = own.clip(delta if attempt < _BORROWING_TRIES // 2 else corner)
         clear = judge.submit(rows, delta, "bisection")
         search.record(rows[clear], delta[clear], region.ball.size(delta[clear]))
         bisect(search, rows[clear])
+
+
+def try_free_moves(search: Search) -> None:
+    """In a table under Linf, the changes that cost nothing may be all that an example needs."""
+    rows = (search.judge.open & search.judge.clear).nonzero()[:, 0]
+    if search.region.step is not None and len(rows):
+        free = search.judge.block.lattice.step[rows.cpu()] == FREE
+        delta = search.judge.perturbations(rows) * free
+        some = delta.any(1)
+        search.judge.submit(rows[some.to(rows.device)], delta[some], None)
 
 
 def bisect(search: Search, rows: Tensor) -> None:

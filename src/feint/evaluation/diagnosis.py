@@ -8,9 +8,9 @@ from torch import Tensor
 from feint.attacks.gradients import Averaged, Backprop, Gradient, Smoothing
 from feint.attacks.search import Search
 from feint.evaluation import findings
+from feint.models.adapter import Modes
 from feint.models.borrowing import seeded
 from feint.models.bridging import Bridge
-from feint.models.network import Modes
 from feint.models.smoothing import RecordActivations
 
 _PROBES = 8
@@ -50,6 +50,8 @@ class _Probe:
 
 def describe_outputs(search: Search) -> None:
     logits, model = search.judge.clean_logits, search.model
+    if model.classes is not None:  # An estimator's scores are read from its parts.
+        return
     if model.reading.probabilities:
         source = "the logits behind them" if model.unsquashed else "their logarithms"
         search.findings.append(findings.PROBABILITIES.format(source=source))
@@ -59,13 +61,22 @@ def describe_outputs(search: Search) -> None:
         search.findings.append(findings.SATURATED)
 
 
+def note_misleading(search: Search) -> None:
+    # Whole numbers and categories explain it, and nothing can be hidden in Feint's own copy.
+    if search.model.may_be_random and not search.region.has_steps:
+        search.findings.append(findings.MISLEADING)
+
+
 def find_routes(search: Search) -> list[Route]:
     """The routes that give a gradient, most promising first. There may be none."""
+    if "gradients" not in search.model.offers:
+        search.findings.append(findings.NO_GRADIENT.format(reason=""))
+        return []
     rows = _probe_rows(search)
     if not len(rows):
         return []
     probes, reason = {}, ""
-    for bridge in (False, True):
+    for bridge in (False, True) if search.model.may_be_random else (False,):
         try:
             probes[bridge] = _probe(search, rows, torch.zeros_like(search.attempt[rows]), bridge)
         except Exception as error:  # A function written for NumPy fails on tensors in any way.

@@ -7,10 +7,11 @@ import torch
 from feint.attacks.fixed_budget import APGD
 from feint.attacks.search import Method, Search
 from feint.evaluation import findings
-from feint.evaluation.black_box import FULL_QUERIES, BlackBox
+from feint.evaluation.black_box import FULL_QUERIES, BlackBox, full_queries
 from feint.evaluation.boundary import linearise
-from feint.evaluation.diagnosis import describe_outputs, find_routes
+from feint.evaluation.diagnosis import describe_outputs, find_routes, note_misleading
 from feint.evaluation.halving import Halving, Rung
+from feint.evaluation.labels_only import search_labels
 from feint.evaluation.pairs import Pairs
 from feint.threats.norms import NORMS
 
@@ -80,16 +81,24 @@ class Engine(Method):
             elif black_box.beats_gradients() or (
                 routes[0].bridge and black_box.breaks_nearest(FULL_QUERIES // 5)
             ):
-                search.findings.append(findings.MISLEADING)
+                note_misleading(search)
                 blind = search.judge.open.clone()
 
         if blind.any():
             black_box.minimum_search(blind)
             had_minimum = blind & ~budget.starved
             black_box.full_search(blind, FULL_QUERIES // (5 if self.effort == "quick" else 1))
-            if (had_minimum & search.judge.open & ~black_box.moved & ~competent).any():
-                search.findings.append(findings.FLAT)
             competent |= had_minimum & black_box.moved
+            flat = had_minimum & search.judge.open & ~competent
+            if flat.any():
+                search.findings.append(findings.FLAT)
+            # The scores of trees and rules say little about a boundary that is some way off.
+            stepwise = blind & search.judge.open if len(search.shape) == 1 and not routes else flat
+            if stepwise.any():
+                competent |= search_labels(search, stepwise, full_queries(search, self.effort))
+        elif search.region.has_steps:
+            search.progress.stage("Steps in integers and categories", 0.5)
+            black_box.coordinates(search.open_rows(), full_queries(search, self.effort) // 4)
 
         if self.effort == "thorough":
             _go_further(search, halving, black_box)

@@ -34,12 +34,28 @@ USELESS_FOR_METHOD = (
     "masked. Those samples are undecided. feint.evaluate finds another route by itself."
 )
 FLAT = (
-    "For some samples the scores never moved, so there was nothing to search along. "
-    "Those samples are undecided. Pass a model that returns finer scores."
+    "For some samples the scores never moved short of the boundary. Feint gave those a black-box "
+    "search on labels, which can miss much. Pass a model that returns finer scores."
 )
-FLAT_DISTANCES = (
-    "For some samples the scores never moved short of the boundary, so their distances come "
-    "from bisection alone and may be far too large. Pass a model that returns finer scores."
+LABELS_ONLY = (
+    "The model gives only labels, so this figure rests on a black-box search on those. Such a "
+    "search can miss examples that scores or gradients would find."
+)
+NO_START = (
+    "For some samples no input was found that meets the goal, at any distance, so the search had "
+    "nowhere to start. They are undecided, and do not count as robust."
+)
+UNPROVEN = (
+    "The exact search left some samples open between an example and a lower bound: it reached its "
+    'limit of work, or rounding decides them. effort="thorough" or Exact(work=...) raises it.'
+)
+CONSTANT = (
+    "These columns never vary in the reference data, so they are frozen: {names}. To let them "
+    "move, give feint.Columns.of more rows, or bounds."
+)
+NARROWED = (
+    "The dtypes of these columns cannot hold all the categories that can exist, so attacks used "
+    "only those that they can: {names}."
 )
 NAN = (
     "The model returned NaN for some samples, or for inputs near them. Unless an example was "

@@ -3,48 +3,73 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from feint.attacks.search import Attack, Search
 from feint.errors import InputError
-from feint.evaluation import findings
-from feint.evaluation.engine import Engine
-from feint.evaluation.minimal import MinimalEngine
+from feint.evaluation import findings, harm
+from feint.evaluation.default import DefaultSearch
+from feint.evaluation.reliance import weigh_columns
 from feint.evaluation.run import Job
-from feint.threats.arrays import as_tensor, samples
 from feint.threats.norms import NORMS, Threat
 from feint.threats.space import Space
 
 
-def default_search(threat: Threat, effort: str, also: Sequence[Attack] = ()) -> Job:
-    """The engine, and then any more methods on its survivors."""
-    engine = MinimalEngine(effort) if threat.eps is None else Engine(effort)
-    for method in (engine, *also):
+def default_search(
+    threat: Threat, effort: str, also: Sequence[Attack] = (), harmful: Any = None
+) -> Job:
+    """The search that suits the model, and then any more methods on its survivors."""
+    engine = DefaultSearch(effort)
+    for method in also:
         _check_fit(method, threat)
 
     def search(search: Search, _: slice) -> None:
+        if harmful is not None:
+            harm.check(search, harmful)
         engine.run(search)
         competent = search.searched.clone()
-        for method in also:
-            method.run(search)
+        with search.without(search.judge.certified):
+            for method in also:
+                _check_offer(method, search)
+                method.run(search)
         search.searched = competent
 
-    return Job(None, search, passes=100)
+    def finish(search: Search) -> None:
+        if harmful is not None:
+            harm.find_crossings(search, harmful, engine)
+        if search.region.step is not None:
+            weigh_columns(search)
+
+    return Job(None, search, passes=100, finish=finish)
 
 
 def named_attack(method: Attack, threat: Threat) -> Job:
     _check_fit(method, threat)
-    name = getattr(method, "name", type(method).__name__)
+    name = _name(method)
 
     def search(search: Search, _: slice) -> None:
+        _check_offer(method, search)
         method.run(search)
         unsearched = search.judge.open & ~search.searched & ~search.budget.starved
-        if getattr(method, "needs", None) != "gradients":
-            search.searched |= unsearched
+        needs = getattr(method, "needs", None)
+        if needs != "gradients":
+            # Without a start or a proof, these methods have not searched at all.
+            search.searched |= unsearched & (needs not in ("labels", "structure"))
         elif (unsearched & ~search.judge.gave_nan).any():
             search.findings.append(findings.USELESS_FOR_METHOD.format(method=name))
 
     return Job(name, search, passes=getattr(method, "steps", None) or 100)
+
+
+def _name(method: Any) -> str:
+    return getattr(method, "name", type(method).__name__)
+
+
+def _check_offer(method: Attack, search: Search) -> None:
+    needs = getattr(method, "needs", None)
+    if needs in ("gradients", "scores") and "scores" not in search.model.offers:
+        raise InputError(
+            f"{_name(method)} needs {needs}, and the model returns labels. "
+            "Use attacks.HopSkipJump(), or leave the method out."
+        )
 
 
 def _check_fit(method: Any, threat: Threat) -> None:
@@ -55,7 +80,7 @@ def _check_fit(method: Any, threat: Threat) -> None:
             f"method must be an attack, such as feint.attacks.PGD(), or an object with a "
             f"run(search) method, not {method!r}."
         )
-    name = getattr(method, "name", type(method).__name__)
+    name = _name(method)
     if threat.name not in (norms := getattr(method, "norms", NORMS)):
         raise InputError(f"{name} serves {' and '.join(norms)}, not {threat.name}.")
     if threat.eps is None and not getattr(method, "minimal", True):
@@ -66,16 +91,7 @@ def _check_fit(method: Any, threat: Threat) -> None:
 
 def verification(space: Space, examples: Any) -> Job:
     """Judges examples that were made elsewhere."""
-    examples = samples(examples, "examples")
-    if examples.shape != space.x.shape:
-        raise InputError(
-            f"examples has shape {tuple(examples.shape)}, but x has {tuple(space.x.shape)}."
-        )
-    dtype = as_tensor(examples[:1]).dtype
-    if space.levels == 1 and dtype == torch.uint8 and space.dtype.is_floating_point:
-        raise InputError(
-            "examples is uint8 and x is not. Divide by 255, or use domain=feint.Pixels()."
-        )
+    examples = space.others(examples, "examples")
 
     def search(search: Search, span: slice) -> None:
         block, rows = search.judge.block, search.open_rows()
@@ -90,8 +106,8 @@ def verification(space: Space, examples: Any) -> Job:
         search.searched[rows] = True
         rows, mended = rows[valid], mended[valid.to(here.device)]
         if len(rows):
-            search.attempt[rows] = (
-                block.for_model(mended).to(search.attempt) - search.region.origin[rows]
+            search.attempt[rows] = block.perturbations(rows.to(here.device), mended).to(
+                search.attempt
             )
             search.judge.submit_examples(rows, mended, "given")
 

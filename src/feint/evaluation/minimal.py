@@ -7,13 +7,21 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from feint.attacks.coordinates import CoordinateSearch
 from feint.attacks.descent import Descent, at_input
 from feint.attacks.minimal_steps import least_so_far
 from feint.attacks.search import Method, Search
 from feint.attacks.walk import Walk
 from feint.evaluation import boundary, findings
-from feint.evaluation.black_box import FULL_QUERIES, BlackBox
-from feint.evaluation.diagnosis import Route, describe_outputs, find_routes, recalibrated
+from feint.evaluation.black_box import FULL_QUERIES, BlackBox, full_queries
+from feint.evaluation.diagnosis import (
+    Route,
+    describe_outputs,
+    find_routes,
+    note_misleading,
+    recalibrated,
+)
+from feint.evaluation.labels_only import search_labels
 from feint.evaluation.pairs import Pairs, lowest, spread_over
 from feint.evaluation.recipes import last_steps, minimal_recipes, recipes
 from feint.threats.norms import NORMS
@@ -52,10 +60,13 @@ class MinimalEngine(Method):
             if blind.any():
                 search.findings.append(findings.SOME_WITHOUT_GRADIENT)
             elif _scores_do_better(search):
-                search.findings.append(findings.MISLEADING)
+                note_misleading(search)
                 blind = search.judge.open.clone()
         if blind.any():
-            _search_scores(search, blind, FULL_QUERIES // (5 if self.effort == "quick" else 1))
+            _search_scores(search, blind, self.effort)
+        elif search.region.has_steps:
+            boundary.bisect(search, search.open_rows())
+            CoordinateSearch(full_queries(search, self.effort) // 3).run(search)
         boundary.bisect(search, search.open_rows())
 
     def _descend(self, search: Search, routes: list[Route]) -> None:
@@ -179,15 +190,21 @@ def _scores_do_better(search: Search) -> bool:
     return bool((search.judge.size[rows] < before).sum() >= max(1, len(rows) / 2))
 
 
-def _search_scores(search: Search, chosen: Tensor, queries: int) -> None:
+def _search_scores(search: Search, chosen: Tensor, effort: str) -> None:
+    queries = FULL_QUERIES // (5 if effort == "quick" else 1)
     black_box = BlackBox(search, Pairs(search))
     rows = (chosen & search.judge.open).nonzero()[:, 0]
     boundary.borrow_starts(search)
     black_box.descend(chosen, queries, float(boundary.best_distances(search)[rows].median()))
-    for share in (0.5, 0.7, 0.85, 0.93, 0.97):
+    if len(search.shape) == 1:
+        with search.without(~chosen):
+            CoordinateSearch(full_queries(search, effort)).run(search)
+    for share in (0.5, 0.7, 0.85, 0.93, 0.97) if search.region.step is None else ():
         search.progress.stage("Black-box search", 0.25)
         boundary.bisect(search, rows)
         with search.within(_just_below_best(search, share)):
             black_box.square(rows, black_box.square_length(queries) // 5)
-    if not black_box.moved[rows].all():
-        search.findings.append(findings.FLAT_DISTANCES)
+    flat = chosen & search.judge.open & ~(black_box.moved & search.judge.clear)
+    if flat.any():
+        search.findings += [findings.FLAT] * (search.region.step is None)
+        search_labels(search, flat, full_queries(search, effort))

@@ -1,13 +1,22 @@
-"""Which objects are models."""
+"""Which objects are models, and the adapter for each."""
 
 import os
 from collections.abc import Mapping
 from typing import Any
 
+from torch import nn
+
 from feint.errors import InputError
+from feint.models.adapter import Model
+from feint.models.borrowing import Loan
+from feint.models.estimators import Estimator, Parts, is_estimator
+from feint.models.network import Network
+from feint.options import Options
+from feint.threats.space import Space
 
 
-def check_kind(model: Any) -> None:
+def recognise(model: Any) -> Any:
+    """A module or function as it is, or an estimator taken apart."""
     build = "Build the network, call its load_state_dict(weights), and pass the network."
     if isinstance(model, Mapping):
         raise InputError(f"model is a checkpoint that holds weights only, not a model. {build}")
@@ -18,8 +27,20 @@ def check_kind(model: Any) -> None:
         )
     if isinstance(model, type):
         raise InputError(f"model is the class {model.__name__}; pass a trained instance of it.")
-    if not callable(model):
+    if not isinstance(model, nn.Module) and is_estimator(model):
+        parts = Parts(model)
+        # An object that does not list its classes is a function that gives labels.
+        return model.predict if parts.classes is None else parts
+    if not (callable(model) or isinstance(model, Parts)):
         raise InputError(
-            "model must be a torch.nn.Module or a function from a batch to scores, such as an "
-            f"estimator's predict_proba, not a {type(model).__name__}."
+            "model must be a torch.nn.Module, a fitted classifier with a predict method, or a "
+            f"function from a batch to scores or labels, not a {type(model).__name__}."
         )
+    return model
+
+
+def adapt(model: Any, space: Space, loan: Loan, options: Options) -> Model:
+    model = recognise(model)
+    if isinstance(model, Parts):
+        return Estimator(model, space, options)
+    return Network(model, space, loan, options)

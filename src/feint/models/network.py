@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -15,17 +14,17 @@ from torch.overrides import TorchFunctionMode
 
 from feint.errors import InputError
 from feint.models import tuning
+from feint.models.adapter import Answer, Loss, Model, Modes, differentiate
 from feint.models.batching import Batches, is_out_of_memory
 from feint.models.borrowing import Loan, seeded
 from feint.models.bridging import Bridge
-from feint.models.kinds import check_kind
-from feint.models.outputs import LABELS_ONLY, Reading, as_scores, infer_reading, unwrap
+from feint.models.labels import LabelReading, are_labels
+from feint.models.outputs import as_scores, infer_reading, unwrap
 from feint.models.smoothing import for_scripts
 from feint.models.watch import Watch
+from feint.options import Options
+from feint.threats.frames import is_frame
 from feint.threats.space import Space
-
-Loss = Callable[[Tensor, slice], Tensor]  # (a batch's logits, its place in the call) -> losses
-Modes = Sequence[Callable[[], TorchFunctionMode]]
 
 _FIRST_BATCH = 4
 _MISFIT = re.compile("shape|size|dimension|channels|dtype", re.IGNORECASE)
@@ -40,42 +39,22 @@ class _Route:
     numpy: bool = False
 
 
-class Network:
-    """Runs a model in batches, on flattened samples, and counts the passes.
+class Network(Model):
+    """Calls a module or a function, and learns from its first outputs how to read them."""
 
-    `scores` always calls the user's own model. `logits` and `gradient` serve searches, and
-    may use a faster copy.
-
-    Attributes:
-        dtype: The precision of searches.
-        rounding: The relative rounding error of the model's own arithmetic.
-    """
-
-    reading: Reading
-
-    def __init__(
-        self,
-        model: Any,
-        space: Space,
-        loan: Loan,
-        *,
-        device: torch.device | None,
-        batch_size: int | None,
-        outputs: str | None,
-        threshold: float | None,
-    ) -> None:
-        check_kind(model)
-        if outputs == "labels":
-            raise InputError(LABELS_ONLY)
-        self.model, self.shape, self._loan = model, space.shape, loan
-        self._read = partial(infer_reading, outputs=outputs, threshold=threshold)
+    def __init__(self, model: Any, space: Space, loan: Loan, options: Options) -> None:
+        self.model, self.shape, self._loan, self._space = model, space.shape, loan, space
+        self._options, device, batch_size = options, options.device, options.batch_size
+        self.offers = frozenset(["labels", "scores", "gradients"])
+        self._labels: LabelReading | None = None
+        self._expected: tuple[Sequence[Any], bool] = ((), False)
         self._wanted_batch = batch_size
         self._in_batches = Batches(min(batch_size or _FIRST_BATCH, _FIRST_BATCH))
-        self.forwards = self.gradients = 0
 
         as_floats = space.dtype if space.dtype.is_floating_point else torch.float32
         self.device = space.x.device if isinstance(space.x, Tensor) else torch.device("cpu")
         if isinstance(model, nn.Module):
+            _check_numbers(space)
             loan.borrow(model)
             state = chain(model.parameters(), model.buffers())
             weights = next((tensor for tensor in state if tensor.is_floating_point()), None)
@@ -93,22 +72,18 @@ class Network:
             loan.set(torch.backends.cudnn, "deterministic", True)
         self._floats = self._own.dtype if self._own.dtype.is_floating_point else as_floats
         self.dtype = torch.promote_types(self._floats, torch.float32)
+        # A table's columns can differ in size by more than float32 spans.
+        self.dtype = torch.float64 if space.table else self.dtype
         self.rounding = max(torch.finfo(self._floats).eps, torch.finfo(self.dtype).eps)
 
         self._copy: _Route | None = None
         self._half_copy: _Route | None = None
         self._widest = 32 * math.prod(self.shape)
-        self.unsquashed = False
         self._known = self._scripted = False
 
     @property
     def is_locked(self) -> bool:
-        """Whether weights were made under inference_mode, so that only a copy has gradients."""
         return any(weight.is_inference() for weight in self._loan.parameters())
-
-    @property
-    def batch_size(self) -> int:
-        return self._in_batches.size
 
     @property
     def has_half_copy(self) -> bool:
@@ -116,16 +91,25 @@ class Network:
 
     @property
     def is_wide(self) -> bool:
-        """Whether a pass costs enough arithmetic for half precision to pay."""
         return self._widest >= 2**14
 
-    def scores(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The user's own model's scores, and the same as logits."""
+    def expect(self, labels: Sequence[Any], listed: bool) -> None:
+        self._expected = (labels, listed)
+        if self._labels is not None:
+            self._labels.begin_block()
+
+    def answer(self, points: Tensor) -> Answer:
         self.forwards += len(points)
         if not self._known:
-            return self._get_to_know(points)
-        scores, logits = self._in_batches(points, lambda batch, _: self._run(self._own, batch))
-        return scores, logits
+            scores, logits = self._get_to_know(points)
+        elif self._labels is None:
+            scores, logits = self._in_batches(points, lambda batch, _: self._run(self._own, batch))
+        else:
+            (scores,) = self._in_batches(points, lambda batch, _: self._call(self._own, batch)[:1])
+            logits = self.reading.logits(scores).to(self.dtype)
+        if self._labels is not None:
+            self.classes = self._labels.labels
+        return Answer(scores, logits, self.reading.predict(scores))
 
     def logits(self, points: Tensor, *, rough: bool = False) -> Tensor:
         self.forwards += len(points)
@@ -138,22 +122,15 @@ class Network:
     def gradient(
         self, points: Tensor, loss: Loss, modes: Modes = (), *, rough: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Logits, losses, and the losses' gradients: finite, and 0 where there is none."""
         self.gradients += len(points)
 
         def run(batch: Tensor, place: slice) -> tuple[Tensor, Tensor, Tensor]:
-            def differentiate(route: _Route) -> tuple[Tensor, Tensor, Tensor]:
-                leaf = batch.detach().requires_grad_()
-                with torch.enable_grad():
-                    logits = self._run(route, leaf, modes)[1]
-                    losses = loss(logits, place)
-                    total = losses.sum()
-                if not total.requires_grad:
-                    return logits, losses, torch.zeros_like(batch)
-                (slope,) = torch.autograd.grad(total, leaf, materialize_grads=True)
-                return logits.detach(), losses.detach(), slope.detach()
+            def on(route: _Route) -> tuple[Tensor, Tensor, Tensor]:
+                return differentiate(
+                    lambda leaf: self._run(route, leaf, modes)[1], batch, loss, place
+                )
 
-            return self._on_fastest(_Route(self.model, self._floats), rough, differentiate)
+            return self._on_fastest(_Route(self.model, self._floats), rough, on)
 
         try:
             logits, losses, slopes = self._in_batches(points, run)
@@ -167,8 +144,7 @@ class Network:
         return logits, losses, slopes.nan_to_num(0, 1e18, -1e18)
 
     def tune(self, points: Tensor, expected: Tensor, *, half: bool) -> None:
-        """Makes the fastest copies that give the `expected` logits. It is fine if none does."""
-        if not isinstance(self.model, nn.Module):
+        if not isinstance(self.model, nn.Module) or self._labels is not None:
             return
         half_dtype = tuning.half_dtype(self.device) if half and self.rounding < 1e-6 else None
         if not (tuning.worth_copying(self.model) or half_dtype or self.is_locked):
@@ -227,6 +203,8 @@ class Network:
         return work(own)
 
     def _feed(self, route: _Route, points: Tensor) -> Any:
+        if route.numpy and is_frame(self._space.x):
+            return self._space.present(points)
         if points.is_floating_point() and not route.dtype.is_floating_point:
             points = points.round()
         # A copy, since the model may write to its input.
@@ -234,7 +212,11 @@ class Network:
         return batch.cpu().numpy() if route.numpy else batch
 
     def _call(
-        self, route: _Route, points: Tensor, modes: Sequence[TorchFunctionMode], watch: Watch | None
+        self,
+        route: _Route,
+        points: Tensor,
+        modes: Sequence[TorchFunctionMode] = (),
+        watch: Watch | None = None,
     ) -> tuple[Tensor, str | None, Tensor | None]:
         """Scores, the model's last step, and what went into that step if it squashes."""
         batch = self._feed(route, points)
@@ -243,6 +225,10 @@ class Network:
                 stack.enter_context(for_scripts(mode) if self._scripted else mode)
             output = unwrap(route.call(batch))
         ending, source = watch.ending(output) if watch else (None, None)
+        if not self._known and self._labels is None and self._gives_labels(output, points, ending):
+            self._labels = LabelReading(*self._expected)
+        if self._labels is not None:
+            return self._labels.scores(output, len(points)).to(self.device), None, None
         scores = as_scores(output, len(points))
         for mode in modes:
             if isinstance(mode, Bridge):
@@ -250,6 +236,11 @@ class Network:
         if source is not None:
             source = source.reshape(scores.shape).to(self.device, scores.dtype)
         return scores.to(self.device), ending, source
+
+    def _gives_labels(self, output: Any, points: Tensor, ending: str | None) -> bool:
+        if self._options.outputs is not None:
+            return self._options.outputs == "labels"
+        return ending is None and are_labels(output, len(points), self._expected[0])
 
     def _run(self, route: _Route, points: Tensor, modes: Modes = ()) -> tuple[Tensor, Tensor]:
         watch = Watch() if self.unsquashed else None
@@ -281,7 +272,14 @@ class Network:
         scores, sources = (torch.cat(part) for part in zip(*parts, strict=True))
 
         self._known = True
-        self.reading = reading = self._read(scores, endings[0])
+        outputs, threshold = self._options.outputs, self._options.threshold
+        if self._labels is not None:
+            if threshold is not None:
+                raise InputError("threshold is a probability, and the model gives only labels.")
+            self.offers, self.steady = frozenset(["labels"]), True
+        self.reading = reading = self._labels or infer_reading(
+            scores, endings[0], outputs, threshold
+        )
         if endings[0] not in (None, "linear") and (reading.probabilities or not reading.threshold):
             plain = reading.logits(scores)
             chosen_logit = plain.gather(1, reading.logits(scores, sources).argmax(1, keepdim=True))
@@ -309,3 +307,12 @@ class Network:
             f"The model failed on samples shaped {self.shape}: {errors[0]} Give x the shape that "
             "the model takes. For images that is often (samples, channels, height, width)."
         ) from errors[0]
+
+
+def _check_numbers(space: Space) -> None:
+    if space.table and space.table.codes:
+        name = space.table.columns[next(iter(space.table.codes))].name
+        raise InputError(
+            f"A PyTorch module takes numbers, and column {name!r} holds none. Encode it, with "
+            "feint.Columns.of(x, one_hot=...) as the domain, or pass a function of the frame."
+        )

@@ -12,11 +12,6 @@ from torch import Tensor
 from feint.errors import InputError
 from feint.threats.arrays import as_tensor
 
-LABELS_ONLY = (
-    "The model returns labels, and Feint needs scores. Pass a model or function that returns "
-    "logits or probabilities, with one row per sample."
-)
-
 
 def unwrap(output: Any) -> Any:
     """The scores in a model's output: `.logits`, `["logits"]`, or a tuple's first entry."""
@@ -31,13 +26,11 @@ def as_scores(output: Any, count: int) -> Tensor:
     """The output as one row of at least float32 per sample."""
     if not isinstance(output, Tensor):
         array = np.asarray(output)
-        if array.dtype.kind not in "fiubUS" or (array.ndim == 0 and array.dtype.kind in "US"):
+        if array.dtype.kind not in "fiub":
             raise InputError(
                 f"The model returned a {type(output).__name__}; it must return a tensor or "
-                "array of scores with one row per sample."
+                "array of scores or labels with one row per sample."
             )
-        if array.dtype.kind in "US":
-            raise InputError(LABELS_ONLY)
         output = as_tensor(array)
     # A model that squeezes its output drops the batch axis of a single sample.
     if count == 1 and output.squeeze().ndim <= 1:
@@ -48,12 +41,10 @@ def as_scores(output: Any, count: int) -> Tensor:
             f"returns ({count}, classes), ({count}, 1) or ({count},)."
         )
     scores = output.reshape(count, -1)
-    if scores.shape[1] == 1 and not scores.is_floating_point():
-        raise InputError(LABELS_ONLY)
     return scores.to(torch.promote_types(scores.dtype, torch.float32))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reading:
     """Turns a model's scores into predictions, and into logits with a column per class."""
 

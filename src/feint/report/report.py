@@ -11,7 +11,7 @@ import numpy as np
 from feint import checks
 from feint.errors import InputError
 from feint.intervals import clopper_pearson
-from feint.report import summary
+from feint.report import summary, tables
 from feint.result import STATUSES, Cost, Result
 from feint.store import read_result, write_result
 from feint.summarised import Summarised
@@ -74,7 +74,7 @@ class Report(Summarised):
         if self.threat.eps is not None:
             return None
         result = self.result
-        right = (result.clean_correct >= 0.5) & (result.status == "broken")
+        right = (result.clean_correct >= 0.5) & np.isin(result.status, ("broken", "certified"))
         return float(np.median(result.distance[right])) if right.any() else math.nan
 
     def accuracy_at(self, eps: float) -> float:
@@ -159,6 +159,22 @@ class Report(Summarised):
         counts = {status: result.status == status for status in STATUSES if status != "skipped"}
         frame = pd.DataFrame({"label": result.label, "samples": 1} | columns | counts)
         return frame[result.counted].groupby("label").agg(totals | dict.fromkeys(counts, "sum"))
+
+    @property
+    def columns(self) -> "pd.DataFrame | None":
+        """For a table, a row per column, with those that attacks lean on most first.
+
+        `may_fall` and `may_rise` are in the column's own units. `changed` is the share of the
+        examples that change it, and `reliance` its share of what makes them work.
+        """
+        return tables.column_table(self.result)
+
+    @property
+    def violations(self) -> "pd.DataFrame | None":
+        """Given `harmful`: the share of harmful samples that pass (`integrity`), and of benign
+        ones that are blocked (`availability`), untouched and under attack.
+        """
+        return tables.violation_table(self.result)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Stores the report, examples included, for `feint.load`."""

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from feint.report import tables
 from feint.threats.block import budget_in_levels
+from feint.threats.columns import FREE
 
 if TYPE_CHECKING:
     from feint.report.report import Report
@@ -19,11 +21,15 @@ def verdict(report: "Report") -> str:
     if report.median_distance is not None:
         if math.isnan(report.median_distance):
             return f"Under {threat}, no example was found for a correctly classified sample."
+        if math.isinf(report.median_distance):
+            return f"Under {threat}, at least half of the samples have no example at any distance."
         goal = "change a prediction" if report.result.target is None else "reach the target"
         size = _size(report, report.median_distance)
         return f"Under {threat}, it takes a median distance of at most {size} to {goal}."
     if report.robust_accuracy is not None:
-        return f"Under {threat}, {noun} is at most {report.robust_accuracy:.1%}."
+        proven = f", and proven to be at least {report.certified_accuracy:.1%}"
+        proven *= bool(report.certified_accuracy)
+        return f"Under {threat}, {noun} is at most {report.robust_accuracy:.1%}{proven}."
     return f"Under {threat}, at least {report.success_rate:.1%} of the samples reach the target."
 
 
@@ -45,6 +51,15 @@ def rows(report: "Report") -> list[tuple[str, str]]:
             lines.append(
                 ("" if row else name, f"{bound} {at(eps):.1%} at eps {_size(report, eps)}")
             )
+    if report.certified_accuracy:
+        lines.append(("Certified", f"at least {report.certified_accuracy:.1%}, by proof"))
+    if report.threat.eps is None and result.lower_bound.any():
+        optimal = result.optimal[result.status == "broken"]
+        lines.append(("Proven least", f"{optimal.sum():,} of {len(optimal):,} distances"))
+    if (violations := report.violations) is not None:
+        lines += tables.violation_figures(violations)
+    if (columns := report.columns) is not None:
+        lines += tables.column_figures(columns)
     if methods := Counter(result.method[result.status == "broken"].tolist()).most_common():
         lines.append(("Broken by", ", ".join(f"{name} ({count:,})" for name, count in methods)))
     return [*lines, ("Cost", str(result.cost))]
@@ -64,6 +79,8 @@ def _threat(report: "Report") -> str:
 
 def _size(report: "Report", eps: float) -> str:
     name, levels = report.threat.name, report.result.settings["levels"]
+    if 0 < eps <= FREE:
+        return "0 (free changes)"
     if levels == 1 or name == "L0":
         return f"{eps:.4g}"
     budget = budget_in_levels(eps, levels, per_feature=name == "Linf")

@@ -15,11 +15,13 @@ import safetensors.torch
 from torch import Tensor
 
 from feint.errors import InputError
+from feint.store import tables
 from feint.threats.arrays import as_tensor
+from feint.threats.frames import is_frame
 
-VERSION = 1
+VERSION = 2
 
-Part = dict[str, Any]  # JSON values, with tensors and arrays at any depth
+Part = dict[str, Any]  # JSON values, with tensors, arrays and frames at any depth
 
 
 def write(path: Path, kind: str, run: Part, blocks: Iterable[Part]) -> None:
@@ -87,6 +89,8 @@ def _write_part(archive: zipfile.ZipFile, name: str, part: Part) -> None:
             return value.item()
         if isinstance(value, np.ndarray) and value.dtype.kind == "U":
             return {"$text": value.tolist()}
+        if is_frame(value):
+            return {"$frame": tables.pack(value)}
         key = str(len(tensors))
         tensors[key] = as_tensor(value).cpu()
         return {"$tensor" if isinstance(value, Tensor) else "$array": key}
@@ -102,6 +106,8 @@ def _read_part(archive: zipfile.ZipFile, name: str) -> Part:
         match value:
             case {"$text": text}:
                 return np.array(text, dtype=str)
+            case {"$frame": packed}:
+                return tables.unpack(packed)
             case {"$tensor": key}:
                 return tensors[key]
             case {"$array": key}:

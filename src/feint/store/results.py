@@ -8,6 +8,7 @@ from typing import Any
 from feint.errors import InputError
 from feint.result import PER_SAMPLE, Cost, Result, concatenate
 from feint.store import archive
+from feint.threats.columns import Column, Columns
 from feint.threats.norms import NORMS, Pixels, Threat
 from feint.threats.space import block_spans
 
@@ -46,15 +47,44 @@ def read_result(path: Path) -> tuple[str, Result]:
 def _blocks(result: Result) -> Iterator[archive.Part]:
     for span in block_spans(result.adversarial.shape):
         columns = {name: getattr(result, name) for name in PER_SAMPLE}
-        block = {name: None if values is None else values[span] for name, values in columns.items()}
+        block = {
+            name: None if values is None else getattr(values, "iloc", values)[span]
+            for name, values in columns.items()
+        }
         yield block | {"details": {name: values[span] for name, values in result.details.items()}}
 
 
 def _threat_fields(threat: Threat) -> dict[str, Any]:
     domain = "pixels" if isinstance(threat.domain, Pixels) else threat.domain
+    if isinstance(domain, Columns):
+        import pandas as pd
+
+        # Names and categories can be of any type that a frame holds.
+        names = pd.DataFrame(columns=[column.name for column in domain.columns])
+        rules = [
+            vars(column) | {"name": None, "categories": _in_frame(column.categories)}
+            for column in domain.columns
+        ]
+        domain = {"names": names, "columns": rules}
     return vars(threat) | {"norm": threat.name, "domain": domain}
+
+
+def _in_frame(values: tuple[Any, ...]) -> Any:
+    import pandas as pd
+
+    return pd.DataFrame({"values": pd.Series(values)}) if values else None
 
 
 def _threat(fields: dict[str, Any]) -> Threat:
     kind, domain = NORMS[fields.pop("norm")], fields.pop("domain")
+    if isinstance(domain, dict):
+        pairs = zip(domain["names"].columns.tolist(), domain["columns"], strict=True)
+        domain = Columns(tuple(_column(name, rules) for name, rules in pairs))
     return kind(**fields, domain=Pixels() if domain == "pixels" else domain)
+
+
+def _column(name: Any, rules: dict[str, Any]) -> Column:
+    listed = () if rules["categories"] is None else rules["categories"]["values"].tolist()
+    return Column(
+        **rules | {"name": name, "categories": tuple(listed), "stated": tuple(rules["stated"])}
+    )

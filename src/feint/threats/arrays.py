@@ -8,7 +8,7 @@ from torch import Tensor
 
 from feint.errors import InputError
 
-Data = Any  # a tensor or a NumPy array; results come back as whichever went in
+Data = Any  # a tensor, a NumPy array or a data frame; results come back as whichever went in
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -36,7 +36,10 @@ def like(template: Data, values: Tensor) -> Data:
 def samples(x: Any, name: str = "x") -> Data:
     """A tensor or array of real numbers with one sample per row."""
     if hasattr(x, "columns"):
-        raise InputError(f"{name} is a data frame; pass its values, {name}.to_numpy().")
+        kind = f"{type(x).__module__.partition('.')[0]} table"
+        raise InputError(f"{name} is a {kind}; pass an array, or with x a pandas data frame.")
+    if hasattr(x, "toarray"):
+        raise InputError(f"{name} is sparse, and examples are not. Pass {name}.toarray().")
     if not isinstance(x, Tensor | np.ndarray):
         try:
             x = np.asarray(x)
@@ -44,7 +47,10 @@ def samples(x: Any, name: str = "x") -> Data:
             raise InputError(f"The samples in {name} must all have one shape: {error}") from None
     real = not x.is_complex() if isinstance(x, Tensor) else x.dtype.kind in "fiub"
     if not real:
-        raise InputError(f"{name} must be a tensor or array of real numbers, but holds {x.dtype}.")
+        raise InputError(
+            f"{name} must be a data frame, or a tensor or array of real numbers, but holds "
+            f"{x.dtype}."
+        )
     if x.ndim == 0 or 0 in x.shape:
         raise InputError(f"{name} is empty: it has no samples to attack (shape {tuple(x.shape)}).")
     return x

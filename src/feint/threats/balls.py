@@ -260,3 +260,6 @@ class L0Ball(Ball):
 
     def round(self, delta: Tensor, radius: float) -> Tensor:
         return delta.round()
+
+
+BALLS: dict[str, Ball] = {"Linf": LinfBall(), "L2": L2Ball(), "L1": L1Ball(), "L0": L0Ball()}

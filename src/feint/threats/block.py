@@ -2,12 +2,29 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from feint.threats.balls import Ball, L0Ball, LinfBall
 from feint.threats.region import Region
+
+
+class Lattice(NamedTuple):
+    """The perturbations that the domain allows, exactly, in float64 and in the units of eps.
+
+    Attributes:
+        step: Each feature moves in multiples of this, or freely where it is 0.
+        groups: The runs of features of which only one can move: the options of a category.
+        own: The place in each group of the option that the sample has.
+    """
+
+    low: Tensor
+    high: Tensor
+    step: Tensor
+    groups: list[slice]
+    own: Tensor | None
 
 
 @dataclass(frozen=True)
@@ -48,6 +65,17 @@ class Block:
             return self.eps
         return budget_in_levels(self.eps, self.size_unit, isinstance(self.ball, LinfBall))
 
+    @property
+    def radius(self) -> float:
+        """The budget in the units of eps."""
+        return self.budget / self.size_unit
+
+    @property
+    def lattice(self) -> Lattice:
+        origin = self.exact(self.inputs)
+        low, high = ((end - origin).cpu() / self.levels for end in (self.low, self.high))
+        return Lattice(low, high, torch.full_like(low, self.whole / self.levels), [], None)
+
     def exact(self, data: Tensor) -> Tensor:
         if self.levels > 1 and data.is_floating_point():
             return (data.double() * self.levels).round_()
@@ -69,6 +97,26 @@ class Block:
         tensors = (self.for_model(self.inputs), low, high)
         inputs, low, high = (tensor.to(dtype).to(device) for tensor in tensors)
         return Region(self.ball, width, inputs, low, high, None)
+
+    def points(self, rows: Tensor, points: Tensor) -> Tensor:
+        """What the model is given for a search's points."""
+        return points
+
+    def pull_back(self, rows: Tensor, slopes: Tensor) -> Tensor:
+        """The model's gradient as one over a search's features."""
+        return slopes
+
+    def rates(self, rows: Tensor, slopes: Tensor) -> Tensor:
+        """A linear function's slopes, per unit of the lattice."""
+        return slopes
+
+    def perturbations(self, rows: Tensor, examples: Tensor) -> Tensor:
+        """The perturbations that a search would make to get these examples."""
+        return (self.exact(examples) - self.exact(self.inputs[rows])) / self.levels
+
+    def place(self, rows: Tensor, delta: Tensor) -> Tensor:
+        """The examples at points of the lattice."""
+        return self.realize(rows, delta)
 
     def realize(self, rows: Tensor, delta: Tensor) -> Tensor:
         """The examples, in the user's dtype, that perturbations become when rounded inwards."""

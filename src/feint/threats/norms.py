@@ -8,6 +8,7 @@ import numpy as np
 from feint import checks
 from feint.errors import InputError
 from feint.threats.arrays import as_array
+from feint.threats.columns import Columns
 
 LEVELS = 255
 
@@ -25,7 +26,8 @@ class Threat:
         eps: The largest size of a perturbation, in the data's units. `None` asks for the
             smallest perturbation that works. A list asks for the accuracy at each value.
         domain: The inputs that can exist: `(low, high)` as numbers or arrays, `None` for no
-            bounds, or `Pixels()`. `"auto"` is `(0, 1)` for floats and `Pixels()` for uint8.
+            bounds, `Pixels()` or `Columns`. `"auto"` is `(0, 1)` for floats, `Pixels()` for uint8
+            and `Columns.of(x)` for a data frame.
         mask: True where the attacker may write. It broadcasts against the inputs.
     """
 
@@ -133,7 +135,7 @@ def _checked_eps(eps: Any) -> float | tuple[float, ...] | None:
 def _checked_domain(domain: Any) -> Any:
     if (
         domain is None
-        or isinstance(domain, Pixels)
+        or isinstance(domain, Pixels | Columns)
         or (isinstance(domain, str) and domain == "auto")
     ):
         return domain
@@ -142,7 +144,8 @@ def _checked_domain(domain: Any) -> Any:
         ordered = bool(np.all(low <= high))
     except (TypeError, ValueError):
         raise InputError(
-            f"domain must be 'auto', None, feint.Pixels() or (low, high), not {domain!r}."
+            "domain must be 'auto', None, (low, high), feint.Pixels() or feint.Columns.of(table), "
+            f"not {domain!r}."
         ) from None
     if not ordered:
         raise InputError("The domain's low bound must not exceed its high bound, nor be NaN.")

@@ -17,6 +17,8 @@ class Region:
         low, high: Bounds on the perturbation, from the domain and the mask. Under Linf
             they include eps.
         radius: eps, as a column. `None` when the smallest perturbation is sought.
+        step: In a table, each feature's least move, or 0 if it is continuous.
+        groups: In a table, the runs of features of which only one can move.
     """
 
     ball: Ball
@@ -25,12 +27,19 @@ class Region:
     low: Tensor
     high: Tensor
     radius: Tensor | None
+    step: Tensor | None = None
+    groups: tuple[slice, ...] = ()
 
     @property
     def eps(self) -> Tensor:
         """The radius, for methods that run only with one."""
         assert self.radius is not None
         return self.radius
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether some column of a table cannot move smoothly."""
+        return self.step is not None and bool(self.groups or self.step.any())
 
     def __getitem__(self, rows: Tensor) -> "Region":
         return replace(
@@ -39,13 +48,17 @@ class Region:
             low=self.low.index_select(0, rows),
             high=self.high.index_select(0, rows),
             radius=None if self.radius is None else self.radius[rows],
+            step=None if self.step is None else self.step[rows],
         )
 
     def within(self, radius: Tensor | None) -> "Region":
         """This region, which must have no radius yet, cut down to a ball."""
-        if radius is None or not isinstance(self.ball, LinfBall):
-            return replace(self, radius=radius)
-        low, high = self.low.maximum(-radius), self.high.minimum(radius)
+        low, high = self.low, self.high
+        if radius is not None and self.step is not None and self.ball.p:
+            # A search would waste its budget on moves that it can never complete.
+            low, high = (end.where(self.step <= radius, 0.0) for end in (low, high))
+        if radius is not None and isinstance(self.ball, LinfBall):
+            low, high = low.maximum(-radius), high.minimum(radius)
         return replace(self, low=low, high=high, radius=radius)
 
     def clip(self, delta: Tensor) -> Tensor:

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from feint.errors import InputError
-from feint.threats.arrays import Data, as_tensor, first_row, like, samples
-from feint.threats.balls import Ball, L0Ball, L1Ball, L2Ball, LinfBall
+from feint.threats.arrays import Data, as_array, as_tensor, first_row, like, samples
+from feint.threats.balls import BALLS, Ball, L0Ball, LinfBall
 from feint.threats.block import Block, budget_in_levels
 from feint.threats.norms import L0, LEVELS, Pixels, Threat
+from feint.threats.table import Table
 
 _BLOCK_SAMPLES = 1000
 _BLOCK_VALUES = 2**22
-_BALLS = {"Linf": LinfBall(), "L2": L2Ball(), "L1": L1Ball(), "L0": L0Ball()}
 
 
 class Space:
@@ -28,6 +28,8 @@ class Space:
         channel_axis: Which axis of a sample holds an image's channels, if any does.
         spans: The samples of each block.
     """
+
+    table: Table | None = None
 
     def __init__(self, x: Any, threat: Threat, channel_axis: int | None = None) -> None:
         if not isinstance(threat, Threat):
@@ -73,8 +75,63 @@ class Space:
         # Apple's GPUs have no float64, which exact arithmetic needs.
         return rows.cpu() if rows.is_mps else rows
 
-    def restore(self, rows: Tensor) -> Data:
-        """Flattened rows in the shape and type of the user's samples, and on their device."""
+    def first_rows(self) -> Tensor:
+        """A few samples, as the model takes them."""
+        block = self.block(slice(0, min(2, len(self))), None)
+        return block.for_model(block.inputs)
+
+    @property
+    def precision(self) -> list[np.dtype | None]:
+        """The dtype whose values each feature can hold; `None` for whole numbers."""
+        kind = None if self.whole else as_array(torch.empty(0, dtype=self.dtype)).dtype
+        return [kind] * math.prod(self.shape)
+
+    @property
+    def float_types(self) -> set[np.dtype]:
+        """The precisions in which a model outside PyTorch may work on the samples."""
+        data = self.present(self.first_rows())
+        kinds = [getattr(kind, "numpy_dtype", kind) for kind in getattr(data, "dtypes", [])] or [
+            data.dtype
+        ]
+        return {np.dtype(float), *(kind for kind in kinds if kind.kind == "f")}
+
+    def extent(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each feature's least and greatest exact value, and whether it is ever missing."""
+        parts = []
+        for span in self.spans:
+            block = self.block(span, None)
+            low, high = np.fmin.reduce(as_array(block.low)), np.fmax.reduce(as_array(block.high))
+            parts.append((low, high, as_array(block.inputs.isnan().any(0))))
+        low, high, gaps = map(np.stack, zip(*parts, strict=True))
+        low, high = np.fmin.reduce(low), np.fmax.reduce(high)
+        return np.where(np.isnan(low), 0, low), np.where(np.isnan(high), 0, high), gaps.any(0)
+
+    def others(self, data: Any, name: str) -> Data:
+        """Data from elsewhere with one row for each sample, in the form that `rows` takes."""
+        data = samples(data, name)
+        self._check_shape(data, name)
+        bytes_given = as_tensor(data[:1]).dtype == torch.uint8
+        if self.levels == 1 and bytes_given and self.dtype.is_floating_point:
+            raise InputError(
+                f"{name} is uint8 and x is not. Divide by 255, or use domain=feint.Pixels()."
+            )
+        return data
+
+    def _check_shape(self, data: Data, name: str) -> None:
+        if tuple(data.shape) != tuple(self.x.shape):
+            raise InputError(
+                f"{name} has shape {tuple(data.shape)}, but x has {tuple(self.x.shape)}."
+            )
+
+    def present(self, points: Tensor, *, wide: bool = False) -> Data:
+        """Points as a model outside PyTorch takes them: like x, or with `wide` in float64."""
+        dtype = torch.float64 if wide else self.dtype
+        if not dtype.is_floating_point:
+            points, dtype = (points, torch.float32) if self.levels > 1 else (points.round(), dtype)
+        return as_array(points.to(dtype, copy=True)).reshape(len(points), *self.shape)
+
+    def restore(self, rows: Tensor, span: slice) -> Data:
+        """A block's flattened rows in the shape and type of the user's, and on their device."""
         return like(self.x, rows.reshape(len(rows), *self.shape))
 
     def _resolved(self, domain: Any) -> Any:
@@ -93,7 +150,7 @@ class Space:
 
     def _ball(self) -> Ball:
         if not (isinstance(self.threat, L0) and self.threat.pixels):
-            return _BALLS[self.threat.name]
+            return BALLS[self.threat.name]
         if self.channel_axis is not None:
             axis = self.channel_axis
             return L0Ball(self.shape[axis], math.prod(self.shape[axis + 1 :]))
@@ -137,7 +194,8 @@ class Space:
         if (row := first_row(~inputs.isfinite())) is not None:
             raise InputError(
                 f"x holds NaN or infinite values, first in row {span.start + row}. "
-                "Fill them in, or leave those rows out."
+                "Fill them in, or leave those rows out. In a table, domain=feint.Columns.of(x) "
+                "keeps missing values missing."
             )
         floating = inputs.is_floating_point()
         values = inputs.double() * (self.levels if floating else 1)
@@ -154,7 +212,8 @@ class Space:
                 f"domain is {domain if isinstance(domain, str) else 'narrower'} (first in row "
                 f"{span.start + row}). Divide 0-255 images by 255; move standardisation into the "
                 "model with feint.normalized(model, mean, std); or give the threat the true "
-                "range with domain=(low, high), or domain=None for no bounds."
+                "range with domain=(low, high), or domain=None for no bounds. For a table, use "
+                "domain=feint.Columns.of(x)."
             )
         if (
             self.whole

@@ -1,0 +1,71 @@
+"""Attacks that read a model's structure, and prove what they do not find."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from feint import checks
+from feint.attacks.search import Method, Search
+from feint.errors import InputError
+from feint.threats.balls import L0Ball
+from feint.threats.norms import NORMS
+
+
+@dataclass(frozen=True)
+class Exact(Method):
+    """The smallest perturbation, or a proof that there is none within eps.
+
+    It serves linear classifiers, trees and tree ensembles in every norm, and 1-NN under L2. Proofs
+    allow for the model's rounding and its tie rule. At the limit of work, a sample keeps the
+    best example and the best `lower_bound` so far.
+
+    Args:
+        work: A factor on the limit of work for ensembles and for integer columns. Work is
+            counted, not timed, so results repeat.
+
+    >>> import feint
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> tree = DecisionTreeClassifier().fit([[0.0], [1.0]], ["ham", "spam"])
+    >>> feint.attack(tree, [[0.9], [0.6]], None, feint.Linf(0.25), Exact()).status.tolist()
+    ['certified', 'broken']
+    """
+
+    work: float = 1.0
+
+    needs = "structure"
+    norms = tuple(NORMS)
+    minimal = True
+
+    def __post_init__(self) -> None:
+        checks.positive("work", self.work)
+
+    def run(self, search: Search) -> None:
+        if not applies(search):
+            raise InputError(
+                "Exact serves fitted linear classifiers, trees and tree ensembles, and 1-NN under "
+                f"L2. {' '.join(search.model.notes)} Leave the method out, and Feint picks one."
+            )
+        self.solve(search)
+
+    def solve(self, search: Search) -> Tensor:
+        """Flags the samples on which no other search could do better."""
+        from feint.attacks.exact import linear, neighbours, trees
+
+        kind = type(search.model.structure).__name__
+        solver = {"Linear": linear, "Neighbours": neighbours, "Forest": trees}[kind]
+        search.progress.stage("Exact search", 0.95)
+        settled, search.tried_proofs = search.judge.open.clone(), True
+        if settled.any():
+            settled &= solver.solve(search, self.work) & ~search.budget.starved
+        if isinstance(search.region.ball, L0Ball):
+            bound = search.judge.lower_bound
+            bound.copy_((bound - 1e-6).ceil().clamp(min=0).maximum(settled.double()))
+        search.searched |= settled
+        return settled | search.judge.certified
+
+
+def applies(search: Search) -> bool:
+    ball, structure = search.region.ball, search.model.structure
+    if structure is None or (isinstance(ball, L0Ball) and ball.channels > 1):
+        return False
+    return ball.p == 2 or type(structure).__name__ != "Neighbours"

@@ -1,0 +1,136 @@
+"""Exact attacks on a linear SVC with several classes, which votes one against one.
+
+A label loses the vote only by losing duels. Given the duels that it loses, some rival must lose
+as few or fewer. So the examples are a union of polytopes, which are tried from the nearest.
+"""
+
+import heapq
+import math
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feint.attacks.exact.examples import OVERSHOOTS, submit_moves
+from feint.attacks.exact.halfspace import least_move
+from feint.attacks.exact.planes import Planes
+from feint.attacks.exact.polytope import Box, nearest
+from feint.attacks.search import Search
+
+_POLYTOPES = 40
+_MOST_LISTED = 20_000
+
+Wins = frozenset[tuple[int, int]]  # (winner, loser)
+
+
+def solve(search: Search, planes: Planes, work: float) -> Tensor:
+    settled, rows = torch.zeros_like(search.searched), search.open_rows()
+    for row in rows.tolist():
+        if not search.budget.late:
+            settled[row] = _Sample(search, planes, row, work).solve()
+            search.progress.advance(1 / len(rows))
+    return settled
+
+
+class _Sample:
+    def __init__(self, search: Search, planes: Planes, row: int, work: float) -> None:
+        self._search, self._row, self._work = search, torch.tensor([row]), work
+        self._duels, self._p = planes.duels, search.region.ball.p
+        self._box, same = Box.of(planes.lattice, row), self._row.expand(planes.count)
+        self._walls = walls = planes.walls(same, torch.arange(planes.count), None).with_opposites()
+        pairs = list(zip(self._duels.first.tolist(), self._duels.second.tolist(), strict=True))
+        self._place = {pair: at for at, pair in enumerate(pairs + [pair[::-1] for pair in pairs])}
+        rate = torch.from_numpy(walls.rates + np.copysign(walls.drift, walls.rates))
+        need, lattice = (
+            torch.from_numpy(walls.needs - walls.noise),
+            planes.lattice_of(same.repeat(2)),
+        )
+        far = torch.full_like(need, math.inf)
+        self._floors = least_move(search.region.ball, rate, need, lattice, far, work / 100)[
+            1
+        ].tolist()
+
+    def solve(self) -> bool:
+        """Says whether every polytope that could hold a better example was tried."""
+        judge, goal, row = self._search.judge, self._search.goal, self._row
+        if goal.target is not None:
+            return self._reach(int(goal.target[row]))
+        bound, tries, complete = math.inf, math.ceil(self._work * _POLYTOPES), True
+        for floor, wins in self._ways_to_lose(int(goal.label[row])):
+            if floor > self._cutoff or not judge.open[row] or wins is None or not tries:
+                bound, complete = min(bound, floor), floor > self._cutoff or not judge.open[row]
+                break
+            tries -= 1
+            bound = min(bound, max(floor, self._try(wins)))
+        judge.prove(row, torch.tensor([bound], dtype=torch.float64))
+        return bool(complete)
+
+    @property
+    def _cutoff(self) -> float:
+        judge = self._search.judge
+        return min(judge.block.radius, float(judge.size[self._row]) * (1 - 1e-5))
+
+    def _floor(self, wins: Wins) -> float:
+        return max((self._floors[self._place[pair]] for pair in wins), default=0.0)
+
+    def _try(self, wins: Wins) -> float:
+        """Submits a polytope's nearest point, and gives a bound on its distance."""
+        walls, cutoff = self._walls[[self._place[pair] for pair in sorted(wins)]], self._cutoff
+        reach = cutoff * (1 + 1e-6)
+        for overshoot in OVERSHOOTS[:2]:
+            delta, _ = nearest(self._p, *walls.beyond(overshoot), self._box, cutoff, self._work)
+            if delta is None:
+                break
+            submit_moves(self._search, self._row, torch.from_numpy(delta)[None])
+            reach = min(reach, float(np.linalg.norm(delta, self._p)) * (1 + 1e-6))
+            if self._cutoff < cutoff or not self._search.judge.open[self._row]:
+                break
+        relaxed = walls.relaxed(self._box, reach, self._p)
+        return min(reach, nearest(self._p, *relaxed, self._box, reach, self._work)[1])
+
+    def _ways_to_lose(self, label: int) -> Iterator[tuple[float, Wins | None]]:
+        """Polytopes by rising bound. `None` stands for all the rest, when there are too many."""
+        others = [other for other in range(self._duels.count) if other != label]
+        others.sort(key=lambda other: self._floor(frozenset([(other, label)])))
+        heap: list[tuple[float, int, bool, Wins]] = []
+
+        def push(wins: Wins, whole: bool) -> None:
+            heapq.heappush(heap, (self._floor(wins), len(seen), whole, wins))
+            seen.add((wins, whole))
+
+        seen: set[tuple[Wins, bool]] = set()
+        for other in others:
+            push(frozenset([(other, label)]), whole=False)
+        while heap:
+            floor, _, whole, wins = heapq.heappop(heap)
+            if whole:
+                yield floor, wins
+                continue
+            lost = len(wins)
+            if (
+                floor > self._cutoff
+                or len(seen) + len(others) * math.comb(len(others), lost) > _MOST_LISTED
+            ):
+                yield floor, None
+            # Each set of lost duels is listed once, by adding only nearer classes to it.
+            for other in others[: min(others.index(winner) for winner, _ in wins)]:
+                push(wins | {(other, label)}, whole=False)
+            for rival in others:
+                spare = lost - (rival > label and not self._duels.break_ties)
+                beaten = [other for other in range(self._duels.count) if other != rival]
+                for kept in combinations(beaten, max(0, len(beaten) - spare)):
+                    needed = wins | {(rival, other) for other in kept}
+                    # Beating the label is one more loss for it, which another set covers.
+                    if (label not in kept or (rival, label) in wins) and (needed, True) not in seen:
+                        push(needed, whole=True)
+
+    def _reach(self, target: int) -> bool:
+        """Winning every duel is enough, and winning half of them is needed."""
+        wins = frozenset((target, other) for other in range(self._duels.count) if other != target)
+        self._try(wins)
+        floors = sorted(self._floor(frozenset([pair])) for pair in wins)
+        bound = torch.tensor([floors[(len(floors) - 1) // 2]], dtype=torch.float64)
+        self._search.judge.prove(self._row, bound)
+        return False

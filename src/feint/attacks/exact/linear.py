@@ -1,0 +1,109 @@
+"""Exact attacks on linear classifiers."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feint.attacks.exact import duels
+from feint.attacks.exact.examples import OVERSHOOTS, submit_moves, unanswered
+from feint.attacks.exact.halfspace import least_move
+from feint.attacks.exact.planes import Planes
+from feint.attacks.exact.polytope import Box, nearest
+from feint.attacks.search import Search
+
+
+def solve(search: Search, work: float) -> Tensor:
+    planes, rows = Planes(search), search.open_rows()
+    if planes.duels is not None:
+        return duels.solve(search, planes, work)
+    if search.goal.target is not None and planes.count > 2:
+        return _reach_target(search, planes, work)
+    floors = torch.zeros(len(search.attempt), planes.count, dtype=torch.float64)
+    _nearest_rival(search, planes, rows, None, floors, work)
+    search.judge.prove(rows, floors[rows].amin(1))
+    for overshoot in OVERSHOOTS:
+        if len(rows := unanswered(search, rows)):
+            delta = _nearest_rival(search, planes, rows, overshoot, floors, work)
+            submit_moves(search, rows, delta)
+    return torch.ones_like(search.searched)
+
+
+def _nearest_rival(
+    search: Search,
+    planes: Planes,
+    rows: Tensor,
+    overshoot: float | None,
+    floors: Tensor,
+    work: float,
+) -> Tensor:
+    """The least move past any rival's boundary.
+
+    Without an `overshoot` rounding counts for the attacker, and `floors` gets each rival's bound.
+    """
+    ball, label = search.region.ball, search.goal.label[rows]
+    best = torch.zeros_like(search.attempt[rows])
+    cutoff = torch.full((len(rows),), search.judge.block.radius, dtype=torch.float64)
+    floors[rows, label] = math.inf
+    order = planes.scores[rows].scatter(1, label[:, None], -math.inf).argsort(1, descending=True)
+    for rival in order.T[:-1]:
+        lanes = (floors[rows, rival] <= cutoff).nonzero()[:, 0]
+        rate, need = planes.overtake(rows[lanes], rival[lanes], label[lanes], overshoot)
+        if ball.p:  # Without the box, the distance is a quick lower bound.
+            dual = math.inf if ball.p == 1 else 1 / (1 - 1 / ball.p)
+            quick = (need.clamp(min=0) / torch.linalg.vector_norm(rate, dual, 1)).nan_to_num(
+                0, math.inf
+            )
+            if overshoot is None:
+                floors[rows[lanes], rival[lanes]] = quick
+            lanes, rate, need = (part[quick <= cutoff[lanes]] for part in (lanes, rate, need))
+        if not len(lanes):
+            continue
+        delta, bound = least_move(
+            ball, rate, need, planes.lattice_of(rows[lanes]), cutoff[lanes], work
+        )
+        if overshoot is None:
+            floors[rows[lanes], rival[lanes]] = bound
+        size = ball.size(delta).where(bound.isfinite(), math.inf)
+        better = size <= cutoff[lanes] * (1 + 1e-12)
+        best[lanes[better]], cutoff[lanes[better]] = delta[better], size[better]
+    return best
+
+
+def _reach_target(search: Search, planes: Planes, work: float) -> Tensor:
+    """The target must overtake every other class at once."""
+    judge, ball, rows, target = (
+        search.judge,
+        search.region.ball,
+        search.open_rows(),
+        search.goal.target,
+    )
+    assert target is not None
+    radius = torch.full((len(rows),), judge.block.radius, dtype=torch.float64)
+    # Overtaking any one class gives a bound, and is often enough.
+    for other in range(planes.count):
+        others, lattice = torch.full_like(rows, other), planes.lattice_of(rows)
+        relaxed = planes.overtake(rows, target[rows], others, None)
+        judge.prove(rows, least_move(ball, *relaxed, lattice, radius, work / 10)[1])
+    settled = torch.ones_like(search.searched)
+    for row in unanswered(search, rows).tolist():
+        if search.budget.late:
+            settled[row] = False
+            continue
+        others = torch.from_numpy(np.delete(np.arange(planes.count), int(target[row])))
+        same, box = torch.full_like(others, row), Box.of(planes.lattice, row)
+        walls = planes.walls(same, target[same], others)
+        for overshoot in OVERSHOOTS[:-1]:
+            delta, _ = nearest(ball.p, *walls.beyond(overshoot), box, judge.block.radius, work)
+            if delta is not None:
+                submit_moves(search, same[:1], torch.from_numpy(delta)[None])
+            if delta is None or judge.clear[row]:
+                break
+        if judge.block.eps is None or not judge.found[row]:
+            reach = min(judge.block.radius, float(judge.size[row])) * (1 + 1e-6)
+            bound = nearest(ball.p, *walls.relaxed(box, reach, ball.p), box, reach, work)[1]
+            judge.prove(same[:1], torch.tensor([min(bound, reach)], dtype=torch.float64))
+            settled[row] = judge.found[row] and bound >= 0.99 * reach
+        search.progress.advance(1 / len(rows))
+    return settled

@@ -1,0 +1,107 @@
+"""A linear classifier's scores as linear functions of a perturbation, with their rounding."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feint.attacks.exact.polytope import Box
+from feint.attacks.search import Search
+from feint.threats.block import Lattice
+
+
+@dataclass(frozen=True)
+class Walls:
+    """Conditions rates @ delta >= needs on one sample.
+
+    Rounding can move each by `noise`, and by `drift` @ |delta| more.
+    """
+
+    rates: np.ndarray
+    needs: np.ndarray
+    noise: np.ndarray
+    drift: np.ndarray
+    clearance: float
+
+    def __getitem__(self, some: Any) -> "Walls":
+        parts = (self.rates[some], self.needs[some], self.noise[some], self.drift[some])
+        return Walls(*parts, self.clearance)
+
+    def with_opposites(self) -> "Walls":
+        """These conditions, and then each one's reverse."""
+        both = self[np.tile(np.arange(len(self.needs)), 2)]
+        both.rates[len(self.needs) :] *= -1
+        both.needs[len(self.needs) :] *= -1
+        return both
+
+    def beyond(self, overshoot: float) -> tuple[np.ndarray, np.ndarray]:
+        """Conditions that an example should meet, whatever the solver's tolerance."""
+        return self.rates, self.needs + overshoot * (
+            self.clearance + 1e-6 * np.abs(self.needs).max()
+        )
+
+    def relaxed(self, box: Box, reach: float, p: float) -> tuple[np.ndarray, np.ndarray]:
+        """Conditions that every example within `reach` meets."""
+        room = np.maximum(-box.low, box.high).clip(max=min(reach if p else np.inf, 1e30))
+        return self.rates, self.needs - self.noise - self.drift @ room
+
+
+class Planes:
+    """A block's samples before a linear model.
+
+    Attributes:
+        scores: Each sample's score for each class, or for each of the `duels`.
+    """
+
+    def __init__(self, search: Search) -> None:
+        model: Any = search.model
+        linear, front, self._block = model.structure, model.front, search.judge.block
+        points = self._block.for_model(self._block.inputs)
+        self.duels, self.count, self.lattice = (
+            linear.duels,
+            len(linear.weights),
+            self._block.lattice,
+        )
+        self.scores = torch.addmm(linear.bias, model.features(points), linear.weights.T)
+        self.scores -= model.shift if self.duels is None else 0
+        self._clearance = search.judge.clearance
+        self._slopes = torch.from_numpy(front.slopes(linear.weights.numpy()))
+
+        error = front.rounding + linear.rounding
+        sizes, by_move = front.magnitudes(points.double().numpy(), linear.sizes.numpy())
+        self._noise = error * (torch.from_numpy(sizes) + linear.bias.abs())
+        if model.shift.any():  # The probability is rounded too, before it meets the threshold.
+            self._noise += 8 * error * model.shift.abs().max().exp()
+        self._drift = error * torch.from_numpy(by_move)
+
+    def lattice_of(self, rows: Tensor) -> Lattice:
+        low, high, step, groups, _ = self.lattice
+        return Lattice(low[rows], high[rows], step[rows], groups, None)
+
+    def overtake(
+        self, rows: Tensor, winner: Tensor, loser: Tensor, overshoot: float | None
+    ) -> tuple[Tensor, Tensor]:
+        """The rate and the need at which a class passes another.
+
+        Without an `overshoot`, at which it might, given rounding.
+        """
+        rate, need, noise, drift = self._gap(rows, winner, loser)
+        if overshoot is None:
+            return rate + drift.copysign(rate), need - noise
+        return rate, need + overshoot * self._clearance[rows]
+
+    def walls(self, rows: Tensor, winner: Tensor, loser: Tensor | None) -> Walls:
+        """`rows` repeats one sample. Without a `loser`, the score must be positive."""
+        rates, needs, noise, drift = (part.numpy() for part in self._gap(rows, winner, loser))
+        return Walls(rates, needs, noise, drift, float(self._clearance[rows[0]]))
+
+    def _gap(self, rows: Tensor, winner: Tensor, loser: Tensor | None) -> tuple[Tensor, ...]:
+        slopes, need = self._slopes[winner], -self.scores[rows, winner]
+        noise, drift = self._noise[rows, winner], self._drift[winner]
+        if loser is not None:
+            slopes, need = slopes - self._slopes[loser], need + self.scores[rows, loser]
+            noise, drift = noise + self._noise[rows, loser], drift + self._drift[loser]
+        rates = self._block.rates(rows, slopes)
+        return rates, need, noise, self._block.rates(rows, drift).abs()

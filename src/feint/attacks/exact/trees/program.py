@@ -1,0 +1,117 @@
+"""One sample's problem as a mixed-integer program (Kantchelian, Tygar and Joseph, 2016).
+
+A unit of flow goes down each tree. A binary for each cut says whether the example lies left of
+it, and an edge carries flow only if the example is in the cells that lead there. Only the nodes
+within the sample's budget take part.
+"""
+
+import math
+
+import numpy as np
+
+from feint.attacks.exact.programs import Program
+from feint.attacks.exact.trees.samples import Reached, Samples
+
+# The budget is this large in the program, so that the solver's absolute tolerances are small.
+_SCALE = 1e3
+_TOLERANCE = 1e-5
+
+
+class TreeProgram:
+    """Asks for a point within the budget at which each (own, rival) pair's rival leads."""
+
+    def __init__(
+        self, samples: Samples, sample: int, reached: Reached, pairs: list[tuple[int, int]]
+    ) -> None:
+        self._samples, self._sample, self._budget = samples, sample, samples.budget[sample]
+        paths, self._program = samples.paths, Program()
+        own, rival = np.array(pairs).T
+        wanted = paths.concerns(own, rival).any(0)[paths.tree[reached.node]]
+        self._add_flows(reached, wanted)
+        self._leads = [paths.lead(self._leaves, *pair) for pair in pairs]
+        self._limits = [paths.limit(self._leaves, *pair) for pair in pairs]
+        self.require_lead(-_TOLERANCE)
+
+    @property
+    def size(self) -> int:
+        return self._program.size
+
+    def _add_flows(self, reached: Reached, wanted: np.ndarray) -> None:
+        program, paths = self._program, self._samples.paths
+        own = np.flatnonzero(wanted & (reached.is_fork | (reached.above < 0)))
+        flow = np.full(len(wanted), -1)
+        flow[own] = program.variables(len(own), low=reached.above[own] < 0)
+        is_leaf = wanted & (paths.forest.left[reached.node] < 0)
+        # A leaf that is no fork carries the flow of the fork above it.
+        plain = np.flatnonzero(is_leaf & (flow < 0))
+        flow[plain] = flow[reached.above[plain]]
+        self._leaves, self._leaf_flows = reached.node[is_leaf], flow[is_leaf]
+        forks = np.flatnonzero(wanted & reached.is_fork)
+        inner = np.setdiff1d(flow[own], self._leaf_flows)
+        rows = np.searchsorted(inner, flow[reached.above[forks]])
+        terms = ((np.arange(len(inner)), inner, -1), (rows, flow[forks], 1))
+        program.constrain(len(inner), *terms, low=0, high=0)
+        self._add_cuts(reached.node[forks], flow[forks])
+
+    def _add_cuts(self, edges: np.ndarray, flows: np.ndarray) -> None:
+        """Variable k is 1 if the example lies before `starts[k]`, counted through all attributes.
+
+        So it is the attribute's rank more than a binary, and each step up marks a chosen stretch.
+        """
+        samples, program, first = self._samples, self._program, self._samples.forest.first
+        owner, low, high = samples.paths.runs(edges)
+        used = np.unique(samples.paths.attribute[edges])
+        marks = np.concatenate([low, high + 1, first[used], first[used + 1], first[-1:]])
+        marks = np.unique(marks)
+        attribute = np.searchsorted(first, marks, "right") - 1
+        rank = np.searchsorted(used, attribute)
+        loose = np.isin(attribute, used) & (marks != first[attribute])
+        before = program.variables(len(marks), rank, rank + loose, loose)
+        stretches = np.flatnonzero(np.isin(attribute[:-1], used))
+        costs = np.minimum.reduceat(samples.costs[self._sample], marks)[stretches]
+        affordable, every = costs <= self._budget, np.arange(len(stretches))
+        steps = ((every, before[stretches + 1], 1), (every, before[stretches], -1))
+        program.constrain(len(stretches), *steps, low=0, high=affordable)
+        program.constrain(
+            len(edges),
+            (np.arange(len(edges)), flows, 1),
+            (owner, before[np.searchsorted(marks, high + 1)], -1),
+            (owner, before[np.searchsorted(marks, low)], 1),
+            high=0,
+        )
+        self._unit = max(costs[affordable].sum(), 1e-300)
+        self._unit = min(self._unit, max(self._budget, 1e-300)) / _SCALE
+        prices = np.where(affordable, costs, 0) / self._unit
+        self._cost = (
+            np.append(before[stretches + 1], before[stretches]),
+            np.append(prices, -prices),
+        )
+        if samples.adds_up:
+            program.constrain(1, (0, *self._cost), high=_SCALE * (1 + _TOLERANCE / 100))
+
+    def require_lead(self, margin: float) -> None:
+        """Each rival must lead by `margin` more than it might need to."""
+        for lead, limit in zip(self._leads, self._limits, strict=True):
+            self._program.constrain(1, (0, self._leaf_flows, lead), high=limit - margin)
+
+    def forbid(self, leaves: np.ndarray) -> None:
+        """Rules out one set of leaves."""
+        flows = self._leaf_flows[np.isin(self._leaves, leaves)]
+        self._program.constrain(1, (0, flows, 1), high=len(flows) - 1)
+
+    def solve(self, nodes: int) -> tuple[np.ndarray | None, float, int]:
+        """The leaves of a solution, a bound below its least cost, and the nodes that it took."""
+        least = self._samples.adds_up and not self._samples.fixed
+        if least:
+            values, bound, spent = self._program.solve(*self._cost, nodes, _TOLERANCE)
+        else:  # Any solution will do, and the lead steers the search towards one.
+            values, bound, spent = self._program.solve(
+                self._leaf_flows, sum(self._leads), nodes, 1e9
+            )
+        if bound < math.inf:
+            bound = max(0, bound - _TOLERANCE) * self._unit * least
+        return (
+            None if values is None else self._leaves[values[self._leaf_flows] > 0.5],
+            bound,
+            spent,
+        )

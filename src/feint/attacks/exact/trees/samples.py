@@ -1,0 +1,223 @@
+"""Some samples before a forest: what each cell costs them, and their best examples so far."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feint.attacks.exact.examples import submit
+from feint.attacks.exact.trees.paths import Paths
+from feint.attacks.search import Search
+from feint.models.estimators.forest import MISSING
+from feint.threats.table_block import TableBlock
+
+IMPOSSIBLE = MISSING - 1
+_DONORS = 20
+
+
+class Reached(NamedTuple):
+    """The nodes within a budget, by sample. Only forks and leaves are listed.
+
+    Attributes:
+        above: The entry of the nearest fork above, or of the root; -1 for a root.
+        is_fork: Whether the node's sibling could be reached too, as far as its attribute goes.
+    """
+
+    sample: np.ndarray
+    node: np.ndarray
+    cost: np.ndarray
+    above: np.ndarray
+    is_fork: np.ndarray
+
+
+class Samples:
+    """A cost is a size to the power p, so that costs add up. Under Linf it is the size itself.
+
+    Attributes:
+        costs: Per sample and cell. Two more columns serve `IMPOSSIBLE` and `MISSING`.
+        origin: The samples as points.
+        budget: The greatest cost that is still of use to each sample.
+        floor: No example costs less.
+    """
+
+    def __init__(self, search: Search, paths: Paths, rows: Tensor) -> None:
+        self.search, self.paths, self.forest, self.rows = search, paths, paths.forest, rows
+        block, forest, p = search.judge.block, paths.forest, search.region.ball.p
+        self.adds_up, self.fixed = p < math.inf, block.eps is not None
+        self._power = p if 0 < p < math.inf else 1
+        self._values = block.exact(block.inputs[rows]).numpy()
+        self.origin = forest.cells(self._values)
+        self.label = search.goal.label[rows].numpy()
+        self.target = None if search.goal.target is None else search.goal.target[rows].numpy()
+
+        numbers = forest.first[len(forest.numbers)]
+        column = np.repeat(forest.numbers, np.diff(forest.first[: len(forest.numbers) + 1]))
+        own = self._values[:, column]
+        value = own.clip(forest.least[:numbers], forest.most[:numbers])
+        inside = (value >= block.low[rows].numpy()[:, column]) & (
+            value <= block.high[rows].numpy()[:, column]
+        )
+        if isinstance(block, TableBlock):
+            sizes = np.abs(value - own) * block.cost.numpy()[column] / block.scale.numpy()[column]
+            options = [block.option_costs(choice)[rows].numpy() for choice in forest.choices]
+        else:
+            sizes, options = np.abs(value - own) / block.levels, []
+        ends = np.tile([math.inf, 0], (len(rows), 1))
+        sizes = np.hstack([np.where(inside, sizes, math.inf), *options, ends])
+        self.costs = sizes**self._power if p else np.where(np.isinf(sizes), sizes, sizes > 0)
+
+        self._nearest_option = np.full((len(rows), len(paths.option_sets) + 1), IMPOSSIBLE)
+        for at, (options_in, attribute) in enumerate(
+            zip(paths.option_sets, paths.set_attribute, strict=True)
+        ):
+            if len(cells := forest.first[attribute] + np.flatnonzero(options_in)):
+                self._nearest_option[:, at] = cells[self.costs[:, cells].argmin(1)]
+        self._has_missing = bool((self.origin == MISSING).any())
+        radius = min(block.radius, 1e150) * (1 + 1e-12 * self.adds_up)
+        self.budget = np.full(len(rows), radius**self._power)
+        self.floor = np.zeros(len(rows))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def open(self) -> np.ndarray:
+        """Whether a better example could still exist."""
+        return self.search.judge.open[self.rows].numpy() & (self.floor <= self.budget)
+
+    def cost(self, samples: np.ndarray, points: np.ndarray) -> np.ndarray:
+        costs = self.costs[samples[:, None], points]
+        return costs.sum(1) if self.adds_up else costs.max(1)
+
+    def borrowed(
+        self, samples: np.ndarray, rival: np.ndarray, random: np.random.Generator
+    ) -> np.ndarray:
+        """A near point of the block that the rival wins, as far as each sample can afford it."""
+        judge, own = self.search.judge, self.origin[samples]
+        points = self.forest.cells(judge.block.exact(judge.block.inputs).numpy())
+        winners = judge.clean_prediction.numpy()
+        order = winners.argsort(kind="stable")
+        first, last = (np.searchsorted(winners[order], rival, side) for side in ("left", "right"))
+        best, least = own, np.full(len(samples), math.inf)
+        for _ in range(_DONORS):
+            donor = points[order[random.integers(first, np.maximum(last, first + 1)) % len(order)]]
+            costs = np.where(donor == MISSING, math.inf, self.costs[samples[:, None], donor])
+            affordable = costs <= self.budget[samples, None]
+            far = np.minimum(costs, self.budget[samples, None]).sum(1)
+            better = (far < least) & (first < last)
+            best = np.where(better[:, None], np.where(affordable, donor, own), best)
+            least = np.where(better, far, least)
+        return best
+
+    def below(self, cost: np.ndarray) -> np.ndarray:
+        """The greatest cost that counts as less."""
+        return cost * (1 - 1e-5 * self.adds_up - 1e-15)
+
+    def meets_goal(
+        self, samples: np.ndarray, scores: np.ndarray, might: bool = False
+    ) -> np.ndarray:
+        """Whether scores meet the goal however they are rounded, or `might` if rounded kindly."""
+        if self.forest.value.ndim == 1:
+            own = (self.label if self.target is None else self.target)[samples]
+            slack = self.forest.slack * (1 if (self.target is None) != might else -1)
+            scores = scores + slack * (np.arange(scores.shape[1]) == own[:, None])
+        winner = scores.argmax(1)
+        return (
+            winner != self.label[samples] if self.target is None else winner == self.target[samples]
+        )
+
+    def submit(self, samples: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Says for each point whether the judge accepts it."""
+        block = self.search.judge.block
+        values = torch.from_numpy(self.forest.values(points, self._values[samples]))
+        examples = values / block.levels if block.inputs.is_floating_point() else values
+        inputs = block.inputs[self.rows[samples]]
+        examples = examples.to(inputs.dtype).where(values != block.exact(inputs), inputs)
+        accepted = submit(self.search, self.rows[samples], examples).numpy()
+        np.minimum.at(
+            self.budget, samples[accepted], self.below(self.cost(samples, points)[accepted])
+        )
+        return accepted
+
+    def finish(self) -> None:
+        """Hands the proofs to the judge."""
+        size = np.where(self.floor >= 1e150**self._power, math.inf, self.floor) ** (1 / self._power)
+        self.search.judge.prove(self.rows, torch.from_numpy(size))
+
+    def prove(self, samples: np.ndarray | int, budget: np.ndarray | float) -> None:
+        """Takes note that no example costs `budget` or less."""
+        self.floor[samples] = np.maximum(self.floor[samples], budget * (1 + 1e-15) + 1e-300)
+
+    def nearest_cell(self, samples: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        """The cheapest cell of each node's attribute that leads to it."""
+        paths = self.paths
+        own, low, high = (
+            self.origin[samples, paths.attribute[nodes]],
+            paths.low[nodes],
+            paths.high[nodes],
+        )
+        cell = np.where(low <= high, np.minimum(np.maximum(own, low), high), IMPOSSIBLE)
+        if len(paths.option_sets):
+            options = paths.options[nodes]
+            cell = np.where(options >= 0, self._nearest_option[samples, options], cell)
+        if self._has_missing:
+            cell = np.where(own == MISSING, MISSING - ~paths.takes_missing[nodes], cell)
+        return cell
+
+    def edge_cost(self, samples: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        return self.costs[samples, self.nearest_cell(samples, nodes)]
+
+    def nearest_point(self, samples: np.ndarray, leaves: np.ndarray) -> np.ndarray:
+        """The cheapest point that reaches all of a row of leaves, which must have one."""
+        paths, first, numbers = self.paths, self.forest.first, len(self.forest.numbers)
+        places, edges = paths.above(leaves.reshape(-1))
+        at = (places // leaves.shape[1], paths.attribute[edges])
+        low, high = (
+            np.tile(first[:-1], (len(samples), 1)),
+            np.tile(first[1:] - 1, (len(samples), 1)),
+        )
+        flat = np.ravel_multi_index(at, low.shape)
+        np.maximum.at(low.reshape(-1), flat, paths.low[edges])
+        np.minimum.at(high.reshape(-1), flat, paths.high[edges])
+        own = self.origin[samples]
+        points = np.where(own == MISSING, own, own.clip(low, high))
+        for attribute in np.unique(at[1][at[1] >= numbers]):
+            cells, here = np.arange(first[attribute], first[attribute + 1]), at[1] == attribute
+            asked = np.zeros((len(samples), len(paths.option_sets)), np.float32)
+            asked[at[0][here], paths.options[edges[here]]] = 1
+            barred = asked @ ~paths.option_sets[:, : len(cells)] > 0
+            points[:, attribute] = cells[
+                np.where(barred, math.inf, self.costs[samples][:, cells]).argmin(1)
+            ]
+        return points
+
+    def reach(self, samples: np.ndarray, budget: np.ndarray) -> Reached:
+        """Goes down all trees at once, as far as each sample's budget allows."""
+        forest, paths = self.forest, self.paths
+        sample, node = np.repeat(samples, len(forest)), np.tile(forest.roots, len(samples))
+        limit = np.repeat(budget, len(forest))
+        cost, entry, listed = np.zeros(len(node)), np.arange(len(node)), len(node)
+        parts = [(sample, node, cost, np.full(len(node), -1), np.zeros(len(node), bool))]
+        while (inner := forest.left[node] >= 0).any():
+            sample, node, cost, entry, limit = (
+                np.tile(part[inner], 2) for part in (sample, node, cost, entry, limit)
+            )
+            half = len(node) // 2
+            node = np.append(forest.left[node[:half]], forest.right[node[:half]])
+            price = self.edge_cost(sample, node)
+            is_fork = np.roll(price <= limit, half)
+            if self.adds_up:
+                again = np.flatnonzero(paths.previous[node] >= 0)
+                price[again] -= self.edge_cost(sample[again], paths.previous[node[again]])
+            cost = cost + price if self.adds_up else np.maximum(cost, price)
+            kept = np.flatnonzero(cost <= limit)
+            sample, node, cost, entry, limit, is_fork = (
+                part[kept] for part in (sample, node, cost, entry, limit, is_fork)
+            )
+            new = np.flatnonzero(is_fork | (forest.left[node] < 0))
+            parts.append(tuple(part[new] for part in (sample, node, cost, entry, is_fork)))  # type: ignore[arg-type]
+            entry[new] = listed + np.arange(len(new))
+            listed += len(new)
+        return Reached(*map(np.concatenate, zip(*parts, strict=True)))

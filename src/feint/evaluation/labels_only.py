@@ -1,0 +1,36 @@
+"""The engine's search on labels alone."""
+
+import math
+
+from torch import Tensor
+
+from feint.attacks.coordinates import prune
+from feint.attacks.crossings import Crossings
+from feint.attacks.hop_skip_jump import HopSkipJump
+from feint.attacks.search import Search
+from feint.threats.balls import L2Ball
+
+MINIMUM_QUERIES = 100
+
+
+def search_labels(search: Search, chosen: Tensor, queries: int) -> Tensor:
+    """Pruning, HopSkipJump and pruning again. Flags the samples that got the minimum search."""
+    budget, ball = search.budget, search.region.ball
+    before, searched = budget.spent.clone(), search.searched.clone()
+    with search.without(~chosen):
+        queries = min(queries, budget.left(search.open_rows()))
+        crossings = Crossings(search, "search on labels")
+        search.progress.stage("Black-box search", 0.05)
+        crossings.start(donors=3)
+        # Among an image's many features, changing a few at a time gets nowhere under L2.
+        is_image = len(search.shape) > 1 and ball.p == 2
+        prune(crossings, 0 if is_image else queries // 5)
+        with budget.at_most(queries * (9 if is_image else 4 if ball.p >= 2 else 1) // 10):
+            method = HopSkipJump(1000, probes=min(40, 4 + search.attempt.shape[1]))
+            method.walk(crossings, ball if ball.p == math.inf else L2Ball())
+        search.progress.stage("Black-box search", 0.5)
+        prune(crossings, queries * (1 if is_image else 4 if ball.p >= 2 else 7) // 10)
+        crossings.finish()
+    search.searched = searched
+    enough = ~budget.starved | (budget.spent - before >= MINIMUM_QUERIES)
+    return chosen & crossings.size.isfinite() & enough

@@ -1,0 +1,241 @@
+"""The adapter for fitted estimators. Their own `predict` is the judge."""
+
+import math
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feint.errors import InputError
+from feint.models.adapter import Answer, Loss, Model, Modes, differentiate
+from feint.models.batching import Batches
+from feint.models.estimators import smooth
+from feint.models.estimators.forest import Forest
+from feint.models.estimators.front import Front
+from feint.models.estimators.names import Unmodelled, known_as
+from feint.models.estimators.parts import Parts
+from feint.models.outputs import Reading
+from feint.options import Options
+from feint.threats.frames import is_frame
+from feint.threats.space import Space
+
+_BATCH_VALUES = 2**22
+# The copy's arithmetic differs from the library's by more than one rounding.
+_LEAST_ROUNDING = 1e-10
+
+UNMODELLED = (
+    "Feint has no exact copy of this {name}, because of {reason}. So it has no gradients and "
+    "proves nothing."
+)
+
+
+class Estimator(Model):
+    """Calls an estimator, and keeps a copy to differentiate or solve if it knows the kind.
+
+    Attributes:
+        front: The preprocessing, if there is a copy.
+        structure: A `Forest`, or a copy that is `Linear` or one-nearest-`Neighbours`.
+        shift: What `threshold` takes from each class's logit.
+    """
+
+    front: Front
+
+    def __init__(self, parts: Parts, space: Space, options: Options) -> None:
+        assert parts.classes is not None
+        self._parts, self._space, self._threshold = parts, space, options.threshold
+        self.classes = parts.classes
+        self._places = {label: place for place, label in enumerate(parts.classes.tolist())}
+        if is_frame(space.x):
+            parts.check_columns(list(space.x.columns))
+        self.device, self.dtype = torch.device("cpu"), torch.float64
+        floats = (float(np.finfo(kind).eps) for kind in space.float_types)
+        self.rounding = max(_LEAST_ROUNDING, *floats)
+        size = max(1, min(4096, _BATCH_VALUES // math.prod(space.shape)))
+        self._in_batches = Batches(options.batch_size or size)
+
+        self._scoring = self._scoring_method(options.outputs)
+        self.reading = Reading(self._scoring == "predict_proba", len(self._places), self._threshold)
+        self.shift = -self.reading.logits(torch.ones(1, len(self._places), dtype=self.dtype))[0]
+        self.shift -= self.shift[0].item()
+        self._copy: smooth.Copy | None = None
+        self._checked = False
+        self.offers = frozenset(["labels", "scores"] if self._scoring else ["labels"])
+        try:
+            if options.outputs != "labels":
+                self._take_apart()
+        except Unmodelled as reason:
+            self._give_up_copy(str(reason))
+        known = self._copy is not None or self.structure is not None
+        self.may_be_random, self.steady = not known, isinstance(self.structure, Forest)
+        self.calls = 1 + (not known and self._scoring is not None and self._threshold is None)
+
+    def _scoring_method(self, outputs: str | None) -> str | None:
+        whole = self._parts.whole
+        if self._threshold is not None:
+            if len(self._places) != 2:
+                raise InputError(
+                    f"threshold is for binary models, and this one has {len(self._places)} classes."
+                )
+            if not hasattr(whole, "predict_proba") or outputs == "labels":
+                raise InputError("threshold is a probability, and the model has no predict_proba.")
+            return "predict_proba"
+        names = ("decision_function", "predict_proba")[:: -1 if outputs == "probabilities" else 1]
+        return next((name for name in names if outputs != "labels" and hasattr(whole, name)), None)
+
+    def _take_apart(self) -> None:
+        parts, space = self._parts, self._space
+        if isinstance(trees := parts.ensemble, Unmodelled):
+            raise trees
+        copy = None if trees else smooth.smooth_copy(parts.core)
+        if copy is None and trees is None:
+            return
+        if len(space.shape) != 1:
+            raise Unmodelled("samples that are not rows")
+        # The user's own call gives the clearest error about data that does not fit.
+        self._predict(space.present(space.first_rows()))
+        names = list(space.x.columns) if is_frame(space.x) else list(range(space.shape[0]))
+        self.front = Front(parts.steps, parts.flow(names), space, self._guarded)
+        if trees is not None:
+            self.structure = Forest(trees, self.front, len(self._places), self._threshold)
+        elif isinstance(copy, smooth.Linear) or (
+            isinstance(copy, smooth.Neighbours) and copy.count == 1
+        ):
+            self.structure = copy
+        self._copy = copy
+        self.offers |= {"gradients"} if copy else set()
+        self.offers |= {"structure"} if self.structure is not None else set()
+
+    def _give_up_copy(self, reason: str) -> None:
+        self._copy = self.structure = None
+        self.offers -= {"gradients", "structure"}
+        self.steady = False
+        self.notes = (UNMODELLED.format(name=type(self._parts.core).__name__, reason=reason),)
+
+    def answer(self, points: Tensor) -> Answer:
+        self.forwards += self.calls * len(points)
+        scores, prediction = self._in_batches(points, lambda batch, _: self._ask(batch))
+        if not self._checked:
+            self._check_copy(points, scores, prediction)
+        if self._copy is not None:
+            return Answer(scores, self._copied_logits(points), prediction)
+        return Answer(scores, smooth.agree(self._as_logits(scores), prediction), prediction)
+
+    def logits(self, points: Tensor, *, rough: bool = False) -> Tensor:
+        if self._copy is None:
+            return self.answer(points).logits
+        self.forwards += len(points)
+        return self._copied_logits(points)
+
+    def gradient(
+        self, points: Tensor, loss: Loss, modes: Modes = (), *, rough: bool = False
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        if (copy := self._copy) is None:
+            raise InputError(
+                f"This attack needs gradients, which a {type(self._parts.core).__name__} does not "
+                f"give. {' '.join(self.notes)} Leave the method out, and Feint picks one."
+            )
+        self.gradients += len(points)
+
+        def logits_of(features: Tensor) -> Tensor:
+            with ExitStack() as stack:
+                for mode in modes:
+                    stack.enter_context(mode())
+                return copy(features) - self.shift
+
+        def run(batch: Tensor, place: slice) -> tuple[Tensor, Tensor, Tensor]:
+            logits, losses, slopes = differentiate(logits_of, self.features(batch), loss, place)
+            return logits, losses, torch.from_numpy(self.front.slopes(slopes.numpy()))
+
+        logits, losses, slopes = self._in_small_batches(points, run)
+        return logits, losses, slopes.nan_to_num(0, 1e18, -1e18)
+
+    def features(self, points: Tensor) -> Tensor:
+        """What the preprocessing makes of points, by the copy."""
+        return torch.from_numpy(self.front.features(points.cpu().double().numpy()))
+
+    def _in_small_batches(self, points: Tensor, work: Callable[..., Any]) -> list[Tensor]:
+        # A copy holds a value for each pair of a sample and a training point.
+        return Batches(min(self.batch_size, 256))(points, work)
+
+    def _copied_logits(self, points: Tensor) -> Tensor:
+        copy = self._copy
+        assert copy is not None
+        return (
+            self._in_small_batches(points, lambda batch, _: [copy(self.features(batch))])[0]
+            - self.shift
+        )
+
+    def _ask(self, batch: Tensor) -> tuple[Tensor, Tensor]:
+        """Each call gets data of its own, since a step may work in place."""
+        if self._scoring is None:
+            prediction = self._predict(self._space.present(batch))
+            return torch.eye(len(self._places), dtype=self.dtype)[prediction], prediction
+        method = getattr(self._parts.whole, self._scoring)
+        scores = np.asarray(self._guarded(method, self._space.present(batch)))
+        if scores.dtype == np.float32:
+            self.rounding = max(self.rounding, 2**-23)
+        if self._threshold is None:
+            prediction = self._predict(self._space.present(batch))
+        else:
+            prediction = torch.from_numpy(scores[:, 1] > self._threshold).long()
+        return torch.tensor(scores, dtype=self.dtype).reshape(len(batch), -1), prediction
+
+    def _predict(self, data: Any) -> Tensor:
+        labels = np.asarray(self._guarded(self._parts.whole.predict, data))
+        if labels.size != len(data):
+            raise InputError("The model gives several labels per sample; Feint needs one.")
+        try:
+            return torch.tensor([self._places[label] for label in labels.reshape(-1).tolist()])
+        except KeyError as error:
+            raise InputError(f"The model predicts {error}, which is not in its classes_.") from None
+
+    def _as_logits(self, scores: Tensor) -> Tensor:
+        core = self._parts.core
+        duels = getattr(core, "decision_function_shape", "") == "ovo" and len(self._places) > 2
+        if duels and self._scoring == "decision_function":
+            return smooth.Duels(core)(scores)
+        if scores.shape[1] == 1:
+            return torch.cat([torch.zeros_like(scores), scores], 1)
+        return self.reading.logits(scores)
+
+    def _guarded(self, call: Callable[[Any], Any], data: Any) -> Any:
+        with warnings.catch_warnings():
+            # The user has seen these once, and a search makes thousands of calls.
+            warnings.filterwarnings("ignore", ".*(feature names|unknown categories)")
+            try:
+                return call(data)
+            except (ValueError, KeyError, TypeError) as error:
+                cure = ""
+                if "categor" in str(error) or "convert" in str(error):
+                    cure = (
+                        " Leave such rows out of x, and say which categories can exist with "
+                        "domain=feint.Columns.of(x, categorical=...)."
+                    )
+                raise InputError(f"The model refused its input: {error}.{cure}") from error
+
+    def _check_copy(self, points: Tensor, scores: Tensor, prediction: Tensor) -> None:
+        """Drops a copy that disagrees with the model on the first samples."""
+        self._checked = True
+        if isinstance(forest := self.structure, Forest):
+            values = points.cpu().double().numpy() * self._space.levels
+            cells = forest.cells(values.round() if self._space.whole else values)
+            logits, noise = torch.from_numpy(forest.scores(forest.leaves(cells))), forest.slack
+        elif self._copy is not None:
+            logits = self._copied_logits(points)
+            noise = 1e3 * self.rounding * float(logits.abs().max()) + 2e-3
+            # Of the smooth kinds, these have probabilities that are not their logits' softmax.
+            other_link = known_as(self._parts.core) in ("SVC", "NuSVC", "KNeighborsClassifier")
+            if self._threshold is not None and (
+                other_link or ((logits + self.shift).softmax(1) - scores).abs().max() > 1e-3
+            ):
+                return self._give_up_copy("a threshold on its kind of probabilities")
+        else:
+            return None
+        behind = logits.amax(1) - logits.gather(1, prediction[:, None])[:, 0]
+        if not (behind <= noise).all():
+            self._give_up_copy("predictions that the copy does not reproduce")
+        return None

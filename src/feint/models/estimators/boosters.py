@@ -1,0 +1,210 @@
+"""XGBoost's and LightGBM's trees, and their bare boosters as classifiers."""
+
+import json
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+
+from feint.errors import InputError
+from feint.models.estimators.ensembles import Ensemble, Tree, in_float32
+from feint.models.estimators.front import dense
+from feint.models.estimators.names import Unmodelled
+from feint.threats.frames import is_frame
+
+# LightGBM takes anything this small for 0.
+_LIGHTGBM_ZERO = float(np.float32(1e-35))
+
+
+class Classifier:
+    """A `Booster`, with the calls that its library's classifier has."""
+
+    def __init__(self, booster: Any) -> None:
+        self.booster, self.is_xgboost = booster, hasattr(booster, "save_config")
+        if self.is_xgboost:
+            learner = json.loads(booster.save_config())["learner"]
+            self._objective, names = learner["objective"]["name"], booster.feature_names
+            count = int(learner["learner_model_param"]["num_class"])
+        else:
+            head = booster.dump_model(num_iteration=1)
+            self._objective, count = head.get("objective", "custom"), head["num_class"]
+            names = None if head["feature_names"][0] == "Column_0" else head["feature_names"]
+        if not self._objective.startswith(("binary", "multi", "cross_entropy")):
+            raise InputError(
+                f"The booster's objective is {self._objective}, which makes it a regressor or a "
+                "ranker. Feint attacks classifiers only."
+            )
+        self.classes_, self.feature_names_in_ = np.arange(max(2, count)), names
+
+    def raw(self, features: Any) -> np.ndarray:
+        return self._run(features, raw=True)
+
+    def predict_proba(self, features: Any) -> np.ndarray:
+        raw = self._objective in ("binary:logitraw", "binary:hinge", "multi:softmax")
+        scores = self._run(features, raw)
+        if raw:
+            scores = special.expit(scores) if scores.ndim == 1 else special.softmax(scores, 1)
+        return np.stack([1 - scores, scores], 1) if scores.ndim == 1 else scores
+
+    def predict(self, features: Any) -> np.ndarray:
+        return self.predict_proba(features).argmax(1)
+
+    def _run(self, features: Any, raw: bool) -> np.ndarray:
+        if not self.is_xgboost:
+            return self.booster.predict(features, raw_score=raw)
+        from xgboost import DMatrix
+
+        data = DMatrix(features, enable_categorical=True)
+        return self.booster.predict(data, output_margin=raw, validate_features=is_frame(features))
+
+
+def _coded(features: Any, categories: list[Any]) -> Any:
+    """A frame with each categorical column as its places among the `categories` of training."""
+    import pandas as pd
+
+    if not is_frame(features):
+        return features
+    features = features.copy(deep=False)
+    places = [
+        at for at, kind in enumerate(features.dtypes) if isinstance(kind, pd.CategoricalDtype)
+    ]
+    for place, known in zip(places, categories or [None] * len(places), strict=True):
+        column = features.iloc[:, place].cat
+        codes = (column if known is None else column.set_categories(known).cat).codes
+        features.isetitem(place, codes.astype(float).where(codes >= 0))
+    return features
+
+
+def _split_as_categories(trees: list[Tree]) -> list[int]:
+    return sorted({int(tree.feature[node]) for tree in trees for node in tree.members})
+
+
+def _xgboost(booster: Any, rounds: int | None, missing: float, raw: Callable[..., Any]) -> Ensemble:
+    learner = json.loads(booster.save_raw("json"))["learner"]
+    objective, kind = learner["objective"]["name"], learner["gradient_booster"]
+    if kind["name"] == "gblinear":
+        raise Unmodelled("the linear booster")
+    if objective not in ("binary:logistic", "multi:softprob", "multi:softmax"):
+        raise Unmodelled(f"the objective {objective}")
+    model = kind.get("gbtree", kind)["model"]
+    count = len(model["trees"]) if rounds is None else model["iteration_indptr"][rounds]
+    weights = kind.get("weight_drop") or model.get("weight_drop") or [1] * count
+    trees = [
+        _xgboost_tree(tree, label + (objective == "binary:logistic"), weight)
+        for tree, label, weight in zip(
+            model["trees"][:count], model["tree_info"], weights, strict=False
+        )
+    ]
+    categorical, categories = _split_as_categories(trees), []
+    if categorical and hasattr(booster, "get_categories"):
+        stored = booster.get_categories(export_to_arrow=True).to_arrow() or []
+        categories = [values.to_pylist() for _, values in stored if values is not None]
+
+    def blank(features: Any) -> float:
+        if sparse.issparse(features) and missing != 0 and not math.isnan(missing):
+            raise Unmodelled("two values that stand for missing")
+        return 0.0 if sparse.issparse(features) else float(np.float32(missing))
+
+    def prepare(features: Any) -> np.ndarray:
+        return in_float32(_coded(features, categories))
+
+    return Ensemble(trees, prepare, raw, 1.0, np.float32, categorical, blank)
+
+
+def _xgboost_tree(tree: dict[str, Any], label: int, weight: float) -> Tree:
+    if int(tree["tree_param"]["size_leaf_vector"]) > 1:
+        raise Unmodelled("leaves that hold vectors")
+    left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
+    conditions = np.array(tree["split_conditions"], np.float32)
+    missing_left, members = np.array(tree["default_left"], bool), {}
+    spans = zip(
+        tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"], strict=True
+    )
+    for node, start, size in spans:
+        # XGBoost lists the categories that go right.
+        members[node] = tree["categories"][start : start + size]
+        left[node], right[node], missing_left[node] = right[node], left[node], ~missing_left[node]
+    # x < t in float32 is x <= the float32 before t.
+    thresholds = np.nextafter(conditions, np.float32(-np.inf)).astype(float)
+    value = weight * conditions.astype(float)
+    features = np.array(tree["split_indices"])
+    return Tree(left, right, features, thresholds, missing_left, value, label, members)
+
+
+def _lightgbm(booster: Any, raw: Callable[..., Any]) -> Ensemble:
+    model = booster.dump_model()
+    objective, *settings = model.get("objective", "custom").split()
+    if objective not in ("binary", "multiclass"):
+        raise Unmodelled(f"the objective {objective}")
+    classes, kinds = model["num_tree_per_iteration"], set()
+    rounds = len(model["tree_info"]) // classes if model["average_output"] else 1
+    trees = [
+        _lightgbm_tree(tree["tree_structure"], at % classes + (classes == 1), rounds, kinds)
+        for at, tree in enumerate(model["tree_info"])
+    ]
+    slope = float(dict(part.split(":") for part in settings).get("sigmoid", 1))
+
+    def prepare(features: Any) -> np.ndarray:
+        whole = isinstance(features, np.ndarray) and features.dtype.kind != "f"
+        values = (in_float32 if whole else dense)(_coded(features, booster.pandas_categorical))
+        return np.where(np.abs(values) <= _LIGHTGBM_ZERO, 0, values)
+
+    return Ensemble(
+        trees,
+        prepare,
+        lambda features: raw(features) / rounds,
+        slope,
+        categorical=_split_as_categories(trees),
+        blank=lambda _: 0.0 if "Zero" in kinds else math.nan,
+    )
+
+
+def _lightgbm_tree(root: dict[str, Any], label: int, rounds: int, kinds: set[str]) -> Tree:
+    nodes, rows, members = [root], [], {}
+    for place, node in enumerate(nodes):
+        if "leaf_coeff" in node:
+            raise Unmodelled("linear models in the leaves")
+        if "leaf_value" in node:
+            rows.append((-1, -1, 0, 0.0, False, node["leaf_value"] / rounds))
+            continue
+        threshold, missing_left = node["threshold"], node["default_left"]
+        if node["decision_type"] == "==":
+            members[place] = [int(code) for code in str(threshold).split("||")]
+            threshold, missing_left = 0.0, False
+        elif node["missing_type"] == "None":  # NaN then counts as 0.
+            missing_left = threshold >= 0
+        kinds.add(node["missing_type"])
+        rows.append((len(nodes), len(nodes) + 1, node["split_feature"], threshold, missing_left, 0))
+        nodes += [node["left_child"], node["right_child"]]
+    left, right, feature, thresholds, missing, value = map(np.array, zip(*rows, strict=True))
+    return Tree(left, right, feature, thresholds, missing, value.astype(float), label, members)
+
+
+def _xgboost_classifier(core: Any) -> Ensemble:
+    rounds = core.best_iteration + 1 if hasattr(core, "best_iteration") else None
+    return _xgboost(
+        core.get_booster(),
+        rounds,
+        core.missing,
+        lambda data: core.predict(data, output_margin=True),
+    )
+
+
+def _lightgbm_classifier(core: Any) -> Ensemble:
+    return _lightgbm(core.booster_, lambda data: core.predict(data, raw_score=True))
+
+
+def _bare(core: Classifier) -> Ensemble:
+    if core.is_xgboost:
+        return _xgboost(core.booster, None, math.nan, core.raw)
+    return _lightgbm(core.booster, core.raw)
+
+
+READERS: dict[str, Callable[[Any], Ensemble]] = {
+    "XGBClassifier": _xgboost_classifier,
+    "XGBRFClassifier": _xgboost_classifier,
+    "LGBMClassifier": _lightgbm_classifier,
+    "Classifier": _bare,
+}

@@ -1,0 +1,136 @@
+"""Any library's trees in one form, and the readers for scikit-learn's."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from feint.models.estimators.front import dense
+from feint.models.estimators.names import Unmodelled, known_as
+
+
+@dataclass(frozen=True)
+class Tree:
+    """One entry per node, from the root. A value goes left if it is at most the threshold.
+
+    Attributes:
+        left: -1 at a leaf.
+        value: A row of scores per node, or one number that adds to the score of class `label`.
+        members: For each node that splits categories, the codes that go left.
+    """
+
+    left: np.ndarray
+    right: np.ndarray
+    feature: np.ndarray
+    threshold: np.ndarray
+    missing_left: np.ndarray
+    value: np.ndarray
+    label: int = -1
+    members: dict[int, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """Trees whose leaves add up to a score for each class. The highest score wins.
+
+    Attributes:
+        prepare: Turns a pipeline's output into the numbers that thresholds are compared with.
+        raw: The library's own sums, with one column for two classes. `None` if the trees vote
+            with probabilities, and so have no base score.
+        slope: A binary model's log-odds per unit of raw score.
+        precision: The dtype in which the library adds up.
+        categorical: The features that are split as categories.
+        blank: A value that the library takes for missing, given a pipeline's output.
+    """
+
+    trees: list[Tree]
+    prepare: Callable[[Any], np.ndarray]
+    raw: Callable[[Any], np.ndarray] | None = None
+    slope: float = 1.0
+    precision: type = np.float64
+    categorical: list[int] = field(default_factory=list)
+    blank: Callable[[Any], float] = lambda _: math.nan
+
+    @cached_property
+    def roots(self) -> np.ndarray:
+        return np.cumsum([0, *(len(tree.left) for tree in self.trees)])[:-1]
+
+    def joined(self, name: str) -> np.ndarray:
+        """A field of all trees' nodes."""
+        parts = [np.asarray(getattr(tree, name)) for tree in self.trees]
+        if name in ("left", "right"):
+            leaves = [np.asarray(tree.left) < 0 for tree in self.trees]
+            pairs = zip(parts, self.roots, leaves, strict=True)
+            parts = [np.where(leaf, -1, part.astype(np.int64) + root) for part, root, leaf in pairs]
+        return np.concatenate(parts)
+
+
+def in_float32(features: Any) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return dense(features).astype(np.float32).astype(float)
+
+
+def _tree(estimator: Any, value: Callable[[np.ndarray], np.ndarray], label: int = -1) -> Tree:
+    tree = estimator.tree_
+    splits = (tree.children_left, tree.children_right, tree.feature, tree.threshold)
+    if np.any(getattr(estimator, "is_categorical_", None)):
+        raise Unmodelled("its splits of categories")
+    return Tree(*splits, tree.missing_go_to_left.astype(bool), value(tree.value[:, 0]), label)
+
+
+def _forest(core: Any) -> Ensemble:
+    members = getattr(core, "estimators_", [core])
+    return Ensemble([_tree(member, lambda shares: shares) for member in members], in_float32)
+
+
+def _gradient_boosting(core: Any) -> Ensemble:
+    if core.init_ != "zero" and (core.init is not None or not known_as(core.init_)):
+        raise Unmodelled("its initial estimator")
+    stages, binary = core.estimators_, core.estimators_.shape[1] == 1
+    trees = [
+        _tree(member, lambda value: core.learning_rate * value[:, 0], label + binary)
+        for (_, label), member in np.ndenumerate(stages)
+    ]
+    return Ensemble(trees, in_float32, core.decision_function, 1 + (core.loss == "exponential"))
+
+
+def _histogram_boosting(core: Any) -> Ensemble:
+    def read(predictor: Any, label: int) -> Tree:
+        nodes, leaf = predictor.nodes, predictor.nodes["is_leaf"].astype(bool)
+        bits = np.unpackbits(predictor.raw_left_cat_bitsets.view(np.uint8), 1, bitorder="little")
+        splitting = np.flatnonzero(nodes["is_categorical"].astype(bool) & ~leaf).tolist()
+        return Tree(
+            np.where(leaf, -1, nodes["left"].astype(np.int64)),
+            nodes["right"],
+            nodes["feature_idx"],
+            nodes["num_threshold"],
+            nodes["missing_go_to_left"].astype(bool),
+            nodes["value"],
+            label + (core.n_trees_per_iteration_ == 1),
+            {node: np.flatnonzero(bits[nodes["bitset_idx"][node]]) for node in splitting},
+        )
+
+    if not hasattr(core, "_preprocess_X"):
+        raise Unmodelled("this version of scikit-learn")
+    trees = [read(tree, label) for stage in core._predictors for label, tree in enumerate(stage)]
+    return Ensemble(
+        trees,
+        lambda features: dense(core._preprocess_X(features, reset=False)),
+        core.decision_function,
+        categorical=[]
+        if core.is_categorical_ is None
+        else np.flatnonzero(core.is_categorical_).tolist(),
+    )
+
+
+READERS: dict[str, Callable[[Any], Ensemble]] = {
+    "DecisionTreeClassifier": _forest,
+    "ExtraTreeClassifier": _forest,
+    "RandomForestClassifier": _forest,
+    "ExtraTreesClassifier": _forest,
+    "GradientBoostingClassifier": _gradient_boosting,
+    "HistGradientBoostingClassifier": _histogram_boosting,
+}

@@ -1,0 +1,108 @@
+"""Takes an estimator apart into its preprocessing and its classifier."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from feint.errors import InputError
+from feint.models.estimators import boosters, ensembles
+from feint.models.estimators.names import Unmodelled, known_as
+from feint.models.estimators.steps import Flow
+from feint.threats import frames
+from feint.threats.table import Encoded
+
+_SEARCHES = ("GridSearchCV", "RandomizedSearchCV", "HalvingGridSearchCV", "HalvingRandomSearchCV")
+
+
+def is_estimator(model: Any) -> bool:
+    has_fit = callable(getattr(model, "fit", None))
+    return (has_fit or callable(getattr(model, "predict", None))) and not callable(model)
+
+
+class Parts:
+    """A fitted classifier.
+
+    Attributes:
+        whole: What the user passed, whose `predict` is the judge.
+        steps: The transformers that run before `core`, in order.
+        classes: Its labels, if it says.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.whole = model = boosters.Classifier(model) if known_as(model) == "Booster" else model
+        self.steps: list[Any] = []
+        while (name := known_as(model)) in ("Pipeline", "FrozenEstimator", *_SEARCHES):
+            if name == "Pipeline":
+                self.steps += [step for _, step in model.steps[:-1]]
+                model = model.steps[-1][1]
+            elif name == "FrozenEstimator" or hasattr(model, "best_estimator_"):
+                model = model.estimator if name == "FrozenEstimator" else model.best_estimator_
+            else:
+                raise InputError(f"The {name} has no fitted model. Call its fit, with refit=True.")
+        self.steps = [step for step in self.steps if step is not None and step != "passthrough"]
+        self.core = model
+        _check_classifier(self.whole, model)
+        classes = getattr(self.whole, "classes_", None)
+        self.classes = None if classes is None else np.array(np.asarray(classes).tolist())
+
+    @cached_property
+    def ensemble(self) -> ensembles.Ensemble | Unmodelled | None:
+        """The classifier's trees, or why they cannot be read, or `None` if it has none."""
+        reader = (ensembles.READERS | boosters.READERS).get(known_as(self.core))
+        try:
+            return reader and reader(self.core)
+        except Unmodelled as reason:
+            return reason
+
+    def flow(self, names: list[Any]) -> Flow:
+        """Where each of x's columns goes."""
+        trees = self.ensemble
+        return Flow(
+            self.steps, names, trees.categorical if isinstance(trees, ensembles.Ensemble) else []
+        )
+
+    def encoded(self, names: list[Any]) -> Encoded:
+        return self.flow(names).encoded
+
+    def check_columns(self, names: list[Any]) -> None:
+        """LightGBM goes by position whatever the names are, so this is not left to the model."""
+        first = (self.steps or [self.core])[0]
+        fitted = getattr(first, "feature_names_in_", None)
+        if fitted is None or known_as(first) == "ColumnTransformer" or not known_as(first):
+            return
+        ours, theirs = ([str(name).replace(" ", "_") for name in side] for side in (names, fitted))
+        if ours == theirs or names == list(range(len(fitted))):
+            return
+        if missing := [
+            str(name) for name, key in zip(fitted, theirs, strict=True) if key not in ours
+        ]:
+            problem = f"x lacks the columns {frames.listing(missing)}"
+        elif extra := [name for name, key in zip(names, ours, strict=True) if key not in theirs]:
+            problem = f"x has the extra columns {frames.listing(extra)}"
+        else:
+            problem = "x has its columns in another order"
+        raise InputError(f"{problem}. The model was fitted on {frames.listing(map(str, fitted))}.")
+
+
+def _check_classifier(whole: Any, core: Any) -> None:
+    from sklearn.base import BaseEstimator, is_classifier, is_regressor
+    from sklearn.exceptions import NotFittedError
+    from sklearn.utils.validation import check_is_fitted
+
+    name = type(core).__name__
+    if isinstance(core, BaseEstimator):
+        if is_regressor(core):
+            raise InputError(f"{name} is a regressor, and Feint attacks classifiers only.")
+        if known_as(core):
+            try:
+                check_is_fitted(core)
+            except NotFittedError:
+                raise InputError(f"The {name} is not fitted. Call its fit first.") from None
+            if not is_classifier(core):
+                raise InputError(f"{name} is not a classifier, and Feint attacks those only.")
+    if not hasattr(whole, "predict"):
+        raise InputError(f"{name} has no predict method, so it is not a classifier.")
+    several = isinstance(getattr(core, "classes_", None), list) and np.ndim(core.classes_[0])
+    if several:
+        raise InputError(f"The {name} has several outputs; Feint needs one label per sample.")

@@ -1,0 +1,89 @@
+"""What a report says about a table's columns, and about harm."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from feint.result import Result
+from feint.threats.columns import Columns
+from feint.threats.frames import as_frame
+from feint.threats.table_space import rules_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_NAMED = 5
+_LISTED = 12
+
+
+def column_table(result: Result) -> "pd.DataFrame | None":
+    if "reliance" not in result.details:
+        return None
+    frame = as_frame(result.adversarial, "x")
+    rules = rules_of(result.threat.domain, frame, named=frame is result.adversarial)
+    table = Columns(tuple(rules)).reach(result.threat.name, result.threat.budgets[-1])
+    if (mask := result.threat.mask) is not None:
+        table.loc[~np.broadcast_to(mask, frame.shape).any(0), ["may_fall", "may_rise"]] = 0.0
+    shares = result.details["reliance"]
+    shares = shares[~np.isnan(shares).any(1)]
+    changed = result.details["changed"].sum(0) / max(1, result.counts["broken"])
+    table = table.assign(changed=changed, reliance=shares.sum(0, float) / max(1, len(shares)))
+    return table.sort_values("reliance", ascending=False, kind="stable")
+
+
+def column_figures(table: "pd.DataFrame") -> list[tuple[str, str]]:
+    def span(kind: str, fall: float, rise: float) -> str:
+        if not (fall or rise):
+            return "not at all"
+        if kind in ("category", "one-hot") or (kind == "flag" and fall and rise):
+            return "to any value"
+        if fall == rise:
+            return f"by {rise:.4g}"
+        return f"up by {rise:.4g}" if rise else f"down by {fall:.4g}"
+
+    leaned_on = table.reliance[table.reliance > 0].iloc[:_NAMED]
+    moves = [
+        f"{name} {span(row.kind, row.may_fall, row.may_rise)}"
+        for name, row in table.iloc[:_LISTED].iterrows()
+    ]
+    more = [f"{len(table) - _LISTED} more in report.columns"] * (len(table) > _LISTED)
+    leaning = ", ".join(f"{name} ({share:.0%})" for name, share in leaned_on.items())
+    return [("Attacks lean on", leaning)] * bool(leaning) + [
+        ("Columns may move", "; ".join(moves + more))
+    ]
+
+
+def violation_table(result: Result) -> "pd.DataFrame | None":
+    import pandas as pd
+
+    if "harmful" not in result.details:
+        return None
+    distance, harmful = result.details["crossing_distance"], result.details["harmful"]
+    rows = {}
+    for name, side in (("integrity", harmful), ("availability", ~harmful)):
+        own = pd.Series(distance[side & result.counted])
+        rows[name] = {
+            "samples": len(own),
+            "clean_rate": (own == 0).mean(),
+            "attacked_rate": np.isfinite(own).mean(),
+            "undecided": int(own.isna().sum()),
+        }
+        if result.threat.eps is None:
+            rows[name]["median_distance"] = own[own > 0].median() if (own > 0).any() else np.nan
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def violation_figures(table: "pd.DataFrame") -> list[tuple[str, str]]:
+    lines = []
+    for row, what in zip(
+        table.itertuples(), ("harmful rows pass", "benign rows are blocked"), strict=True
+    ):
+        if row.samples:
+            text = f"at least {row.attacked_rate:.1%} of {row.samples:,} {what}"
+            if "median_distance" in table:
+                text += f", at a median distance of {row.median_distance:.4g}"
+            text += f" ({row.clean_rate:.1%} untouched" + f", {row.undecided:,} undecided" * bool(
+                row.undecided
+            )
+            lines.append((row.Index.capitalize(), text + ")"))
+    return lines

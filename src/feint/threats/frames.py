@@ -1,0 +1,82 @@
+"""What kinds of values a data frame's columns hold."""
+
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from feint.errors import InputError
+from feint.threats.arrays import as_array, samples
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean")
+
+
+def is_frame(x: Any) -> bool:
+    # pandas is slow to import, and without it there is no frame.
+    return "pandas" in sys.modules and isinstance(x, sys.modules["pandas"].DataFrame)
+
+
+def as_frame(x: Any, name: str) -> "pd.DataFrame":
+    """A frame with uniquely named columns and at least one cell, from a frame or a matrix."""
+    import pandas as pd
+
+    if not is_frame(x):
+        values = as_array(samples(x, name))
+        if values.ndim != 2:
+            raise InputError(f"{name} has shape {values.shape}, but a table is (rows, columns).")
+        return pd.DataFrame(values)
+    if x.empty:
+        raise InputError(f"{name} is empty: it has no samples to attack (shape {x.shape}).")
+    if not x.columns.is_unique:
+        twice = x.columns[x.columns.duplicated()][0]
+        raise InputError(f"{name} has more than one column named {twice!r}. Rename them.")
+    return x
+
+
+def listing(names: Iterable[Any]) -> str:
+    names = list(names)
+    return ", ".join(map(repr, names[:12])) + (f" and {len(names) - 12} more" * (len(names) > 12))
+
+
+def _contents(series: "pd.Series") -> str:
+    from pandas.api.types import infer_dtype
+
+    return infer_dtype(series, skipna=True)
+
+
+def is_boolean(series: "pd.Series") -> bool:
+    return _contents(series) == "boolean"
+
+
+def holds_numbers(series: "pd.Series") -> bool:
+    """Whether every value is a number that float64 holds exactly."""
+    contents = _contents(series)
+    if contents == "integer" and series.notna().any():
+        return max(-int(series.dropna().min()), int(series.dropna().max())) <= 2**53
+    return contents in _NUMBERS
+
+
+def is_opaque(series: "pd.Series") -> bool:
+    """Whether the values are neither numbers nor categories, as dates are."""
+    known = ("string", "categorical", "empty", "bytes", "mixed", "mixed-integer")
+    return not holds_numbers(series) and _contents(series) not in known
+
+
+def categories(series: "pd.Series") -> list[Any]:
+    """The values that occur, in order, or all those of a categorical dtype."""
+    import pandas as pd
+
+    return pd.Categorical(series).categories.tolist()
+
+
+def check_one_hot(values: np.ndarray, names: Iterable[Any]) -> None:
+    valid = np.isin(values, (0, 1)).all(1) & (values.sum(1) <= 1) | np.isnan(values).all(1)
+    if not valid.all():
+        raise InputError(
+            f"The columns {listing(names)} are not one-hot in row {valid.argmin()}: "
+            "each must be 0 or 1, with at most one 1."
+        )

@@ -1,0 +1,136 @@
+"""A threat applied to a table."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feint.errors import InputError
+from feint.threats import frames
+from feint.threats.arrays import Data, as_tensor, like, samples
+from feint.threats.balls import BALLS
+from feint.threats.columns import Column, Columns, change_cost
+from feint.threats.norms import Pixels, Threat
+from feint.threats.space import Space, block_spans
+from feint.threats.table import Encoded, Table
+from feint.threats.table_block import TableBlock
+
+Encoder = Callable[[list[Any]], Encoded]
+
+
+def space_for(
+    x: Any,
+    threat: Threat,
+    channel_axis: int | None = None,
+    encoded: Encoder | None = None,
+) -> Space:
+    """The space that suits the data. `encoded` finds the model's categories, given column names."""
+    if isinstance(threat, Threat) and (frames.is_frame(x) or isinstance(threat.domain, Columns)):
+        return TableSpace(x, threat, encoded)
+    return Space(x, threat, channel_axis)
+
+
+class TableSpace(Space):
+    """A data frame, or a matrix whose domain is `Columns`."""
+
+    table: Table
+
+    def __init__(self, x: Any, threat: Threat, encoded: Encoder | None) -> None:
+        frame = frames.as_frame(x, "x")
+        self.x = x if frames.is_frame(x) else samples(x)
+        self.shape, self.channel_axis = frame.shape[1:], None
+        self.dtype = torch.float64 if frames.is_frame(x) else as_tensor(self.x[:1]).dtype
+        self.levels, self.whole, self.ball = 1, False, BALLS[threat.name]
+        auto = isinstance(threat.domain, str)
+        self.threat = replace(threat, domain=Columns.of(frame)) if auto else threat
+        columns = rules_of(self.threat.domain, frame, named=frames.is_frame(x))
+        self.table = Table(frame, columns, threat.name, encoded(list(frame)) if encoded else {})
+        mask = threat.mask
+        self._mask = None if mask is None else self._spread("mask", mask)
+        self.spans = block_spans(frame.shape)
+
+    def block(self, span: slice, eps: float | None) -> TableBlock:
+        table, inputs = self.table, torch.from_numpy(self.table.values[span].copy())
+        low, high = (
+            inputs.minimum(torch.tensor(table.low)),
+            inputs.maximum(torch.tensor(table.high)),
+        )
+        free = torch.ones_like(inputs, dtype=torch.bool) if self._mask is None else self._mask[span]
+        falls, rises = (
+            free & torch.tensor([column.moves in ("any", way) for column in table.columns])
+            for way in ("fall", "rise")
+        )
+        scale, cost = torch.tensor(
+            [
+                (column.scale, 1)
+                if column.is_quantity
+                else (1, change_cost(column, self.threat.name))
+                for column in table.columns
+            ],
+            dtype=torch.float64,
+        ).T
+        low, high = low.where(falls, inputs), high.where(rises, inputs)
+        return TableBlock(self.ball, eps, inputs, low, high, 1, False, table, scale, cost)
+
+    @property
+    def precision(self) -> list[np.dtype | None]:
+        pairs = zip(self.table.whole, self.table.precision, strict=True)
+        return [None if whole else np.dtype(kind.type) for whole, kind in pairs]
+
+    def others(self, data: Any, name: str) -> Data:
+        frame = frames.as_frame(data, name)
+        self._check_shape(frame, name)
+        if not (frames.is_frame(data) and frames.is_frame(self.x)):
+            frame = frame.set_axis(self.table.frame.columns, axis=1)
+        if missing := [label for label in self.table.frame if label not in frame]:
+            raise InputError(f"{name} lacks the columns {frames.listing(missing)}.")
+        return self.table.encode(frame, name)
+
+    def present(self, points: Tensor, *, wide: bool = False) -> Data:
+        if frames.is_frame(self.x):
+            return self.table.decode(points.cpu().numpy(), wide=wide)
+        return points.cpu().to(torch.float64 if wide else self.dtype).numpy()
+
+    def restore(self, rows: Tensor, span: slice) -> Data:
+        if frames.is_frame(self.x):
+            return self.table.restore(rows.numpy(), span)
+        return like(self.x, rows.to(self.dtype))
+
+
+def rules_of(domain: Any, frame: Any, named: bool) -> list[Column]:
+    """The rules of each column, in the order of x."""
+    if isinstance(domain, Pixels):
+        raise InputError("Pixels() is for images; pass x.to_numpy(), or use feint.Columns.of(x).")
+    if not isinstance(domain, Columns):
+        return _in_raw_units(domain, frame)
+    known = {column.name: column for column in domain.columns}
+    by_position = list(known) == list(range(len(known))) and set(known) != set(frame.columns)
+    if by_position or not named:
+        if len(known) != frame.shape[1]:
+            raise InputError(f"x has {frame.shape[1]} columns, but its domain has {len(known)}.")
+        return list(domain.columns)
+    if missing := [name for name in known if name not in frame]:
+        raise InputError(f"x lacks the columns {frames.listing(missing)}, which its domain has.")
+    if extra := [name for name in frame if name not in known]:
+        raise InputError(f"x has the columns {frames.listing(extra)}, which its domain lacks.")
+    return [known[name] for name in frame]
+
+
+def _in_raw_units(bounds: Any, frame: Any) -> list[Column]:
+    """Plain bounds mean for a frame what they mean for an array."""
+    try:
+        low, high = (
+            np.broadcast_to(end, frame.shape[1]) for end in bounds or (-math.inf, math.inf)
+        )
+    except ValueError:
+        raise InputError(
+            f"The domain's bounds must be numbers, or one for each of x's {frame.shape[1]} columns."
+        ) from None
+    return [
+        Column(name, "number", low=float(least), high=float(most), stated=(True, True))
+        for name, least, most in zip(frame.columns, low, high, strict=True)
+    ]
