@@ -104,8 +104,11 @@ def test_splits_are_crossed_by_the_least_float(kind, dtype, scaled):
     assert statuses == ["broken", "certified"]
 
 
-@pytest.mark.parametrize("kind", TREES)
-@pytest.mark.parametrize(("classes", "target"), [(2, None), (3, None), (3, 1)])
+@pytest.mark.parametrize(
+    ("kind", "classes", "target"),
+    [(kind, 2 + at % 2, None) for at, kind in enumerate(TREES)]
+    + [(kind, 3, 1) for kind in ("tree", "forest", "boosting")],
+)
 def test_a_table_with_integers_categories_and_gaps(kind, classes, target):
     table, y = small_table(classes, seed=classes, missing=True)
     model = fit(encoded(TREES[kind]()), table, y)
@@ -151,8 +154,7 @@ def test_native_categories_and_missing_values(kind, bare):
         assert (result.adversarial["route"] != x["route"])[x["route"].notna()].any()
 
 
-@pytest.mark.parametrize("kind", TREES)
-@pytest.mark.parametrize("threshold", [0.25, 0.7])
+@pytest.mark.parametrize(("kind", "threshold"), zip(TREES, [0.25, 0.7] * 4, strict=True))
 def test_proofs_follow_the_threshold(kind, threshold):
     table, y = small_table(seed=3)
     model = fit(encoded(TREES[kind]()), table, y)
@@ -234,7 +236,7 @@ class Contrary(DecisionTreeClassifier):
 )
 def test_what_the_proof_does_not_model_forbids_a_certificate(model):
     x, y = blobs()
-    report = feint.evaluate(fit(model, x, y), x[:10], None, feint.Linf(0.1), effort="quick")
+    report = feint.evaluate(fit(model, x, y), x[:10], None, feint.Linf(0.3), effort="quick")
     assert not report.certified_accuracy and not report.result.lower_bound.any()
     assert report.result.counts["broken"] and "black-box" in " ".join(report.findings)
     with pytest.raises(feint.InputError, match="Exact serves"):

@@ -157,7 +157,9 @@ class Table:
         column, kind, values = self.columns[place], self.precision[place], self.values[:, place]
         low, high = column.low, column.high
         # The bounds may have been read off data in a higher precision.
-        slack = np.abs(values) * (np.finfo(kind).eps if kind.kind == "f" else 0)
+        slack = np.abs(np.nan_to_num(values, posinf=0, neginf=0)) * (
+            np.finfo(kind).eps if kind.kind == "f" else 0
+        )
         outside = (values + slack < low) & column.stated[0]
         outside |= (values - slack > high) & column.stated[1] | np.isinf(values)
         if outside.any():

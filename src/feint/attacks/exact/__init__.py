@@ -59,7 +59,7 @@ class Exact(Method):
             settled &= solver.solve(search, self.work) & ~search.budget.starved
         if isinstance(search.region.ball, L0Ball):
             bound = search.judge.lower_bound
-            bound.copy_((bound - 1e-6).ceil().clamp(min=0).maximum(settled.double()))
+            bound.copy_(bound.ceil().maximum(settled.double()))
         search.searched |= settled
         return settled | search.judge.certified
 

@@ -104,6 +104,6 @@ def _reach_target(search: Search, planes: Planes, work: float) -> Tensor:
             reach = min(judge.block.radius, float(judge.size[row])) * (1 + 1e-6)
             bound = nearest(ball.p, *walls.relaxed(box, reach, ball.p), box, reach, work)[1]
             judge.prove(same[:1], torch.tensor([min(bound, reach)], dtype=torch.float64))
-            settled[row] = judge.found[row] and bound >= 0.99 * reach
+            settled[row] = bool(judge.found[row] and bound >= 0.99 * reach)
         search.progress.advance(1 / len(rows))
     return settled

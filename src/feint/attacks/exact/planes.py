@@ -38,9 +38,7 @@ class Walls:
 
     def beyond(self, overshoot: float) -> tuple[np.ndarray, np.ndarray]:
         """Conditions that an example should meet, whatever the solver's tolerance."""
-        return self.rates, self.needs + overshoot * (
-            self.clearance + 1e-6 * np.abs(self.needs).max()
-        )
+        return self.rates, self.needs + overshoot * (self.clearance + 1e-6 * abs(self.needs.max()))
 
     def relaxed(self, box: Box, reach: float, p: float) -> tuple[np.ndarray, np.ndarray]:
         """Conditions that every example within `reach` meets."""

@@ -129,7 +129,7 @@ def _program(
     room, rates, step = room[useful], rates[:, useful], np.tile(box.step, 2)[useful]
     # The solver's tolerances are absolute, so lengths are in units of about the answer.
     reach = np.where(step > 0, 0, np.abs(rates)).sum(1)
-    length = np.median(np.abs(needs[reach > 0]) / reach[reach > 0]) if reach.any() else 0
+    length = (needs[reach > 0] / reach[reach > 0]).max(initial=0)
     length = length or step.max() or 1.0
     trusted = bool(p or np.isfinite(room).all())
     room = (
@@ -141,7 +141,7 @@ def _program(
     program, at = Program(), np.arange(len(useful))
     most = np.where(step > 0, np.floor(room / unit + 1e-9), room / unit)
     moves = program.variables(len(at), high=most, whole=step > 0)
-    scale = np.abs(needs).clip(np.abs(needs).max() / 100)[:, None]
+    scale = np.abs(needs).clip(needs.max())[:, None]
     rows = np.arange(len(needs))[:, None]
     program.constrain(len(needs), (rows, moves, rates * unit / scale), low=needs / scale[:, 0])
     for group in box.groups:

@@ -6,16 +6,17 @@ the last bit of the column's dtype, whatever is scaled or rounded on the way.
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from feint.models.estimators.ensembles import Ensemble
 from feint.models.estimators.front import Front
+from feint.models.estimators.grid import Grid, last
 from feint.models.estimators.names import Unmodelled
 
 MISSING = -1
 _CHECKED_POINTS = 256
+_PROBE_VALUES = 2**16
 
 
 class Forest:
@@ -176,15 +177,18 @@ class Forest:
         # Each row of a probe tests one split of every column.
         row = np.arange(len(column)) - np.searchsorted(column, column)
         probe = np.tile(front.base, (row.max(initial=0) + 1, 1))
+        kinds = [front.precision[place] for place in column]
 
         def features(values: np.ndarray) -> np.ndarray:
-            probe[row, column] = values
-            return self._prepared(probe)[row, feature]
+            """`values` has a row for each of several tries."""
+            probes = np.repeat(probe[None], len(values), 0)
+            probes[:, row, column] = values
+            prepared = self._prepared(probes.reshape(-1, probe.shape[1]))
+            return prepared.reshape(len(values), len(probe), -1)[:, row, feature]
 
-        low, high = (
-            _on_grid(end[column], column, front.precision) for end in (front.low, front.high)
-        )
-        at_low, at_high = features(low), features(high)
+        grid = Grid(kinds)
+        low, high = grid.rank(front.low[column]), grid.rank(front.high[column])
+        at_low, at_high = features(grid.value(np.stack([low, high])))
         if (at_low > at_high).any():
             raise Unmodelled("a step that reverses a column")
         back = back.reshape(-1)
@@ -192,12 +196,9 @@ class Forest:
         holds_blank = ((at_low <= self._blank) & (self._blank <= at_high))[back]
         if (holds_blank & (self._default[nodes] != (self._blank <= threshold[back]))).any():
             raise Unmodelled(f"{self._blank:g} standing for a missing number")
-        edges = _last(
-            lambda values: features(_on_grid(values, column, front.precision)) <= threshold,
-            low,
-            high,
-        )
-        edges = _on_grid(edges, column, front.precision)
+        tries = int(np.clip(_PROBE_VALUES // probe.size, 1, 255))
+        edges = last(lambda ranks: features(grid.value(ranks)) <= threshold, low, high, tries)
+        edges = grid.value(edges)
         return np.select([at_high <= threshold, at_low > threshold], [np.inf, -np.inf], edges)[back]
 
     def _make_cells(self, nodes: np.ndarray, edges: np.ndarray) -> None:
@@ -210,7 +211,8 @@ class Forest:
             own, kind = nodes[spans[at] : spans[at + 1]], self._front.precision[column]
             cuts, place = np.unique(edges[own], return_inverse=True)
             self.cut[own] = first[-1] + place
-            after = cuts + 1 if kind is None else np.nextafter(cuts.astype(kind), kind.type(np.inf))
+            grid = Grid([kind])
+            after = grid.value(grid.rank(cuts[:, None]) + 1)[:, 0]
             least.append(np.append(-np.inf, after))
             most.append(np.append(cuts, np.inf))
             first.append(first[-1] + len(cuts) + 1)
@@ -241,8 +243,10 @@ class Forest:
             self.slack = 2 * rounding * terms * size * (len(self) > 1)
             if threshold is not None:
                 # The greatest sum whose mean does not pass the threshold stands for class 0.
-                ends = np.array([0.0]), np.array([float(len(self))])
-                self.base[:1] = _last(lambda total: total / len(self) <= threshold, *ends)
+                grid = Grid([np.dtype(float)])
+                ends = grid.rank(np.array([[0.0], [len(self)]]))
+                rank = last(lambda ranks: grid.value(ranks) / len(self) <= threshold, *ends)
+                self.base[:1] = grid.value(rank)
                 self.value = self.value * [0, 1]
             return
         raw = np.reshape(ensemble.raw(front.transform(values)), (len(values), -1))
@@ -255,33 +259,3 @@ class Forest:
         if threshold is not None:
             self.base[0] += math.log(threshold / (1 - threshold)) / ensemble.slope
             self.slack += 4 * rounding / (threshold * (1 - threshold) * ensemble.slope)
-
-
-def _on_grid(
-    values: np.ndarray, column: np.ndarray, precision: list[np.dtype | None]
-) -> np.ndarray:
-    """Each value as one that its column can hold."""
-    values = values.copy()
-    for kind in set(precision):
-        own = np.array([mine is kind for mine in precision])[column]
-        if kind is None:
-            values[own] = np.floor(values[own])
-        else:
-            values[own] = values[own].clip(np.finfo(kind).min, np.finfo(kind).max).astype(kind)
-    return values
-
-
-def _last(
-    holds: Callable[[np.ndarray], np.ndarray], low: np.ndarray, high: np.ndarray
-) -> np.ndarray:
-    """The greatest floats at which a condition still holds, by bisection on their bits."""
-
-    def mirrored(bits: np.ndarray) -> np.ndarray:
-        return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
-
-    below, above = mirrored(low.view(np.int64)), mirrored(high.view(np.int64))
-    while (above > below + 1).any():
-        middle = (below >> 1) + (above >> 1) + (below & above & 1)
-        held = holds(mirrored(middle).view(float))
-        below, above = np.where(held, middle, below), np.where(held, above, middle)
-    return mirrored(below).view(float)
