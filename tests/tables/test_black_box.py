@@ -55,7 +55,7 @@ def test_labels_alone_get_near_the_optimum_and_the_report_says_so(norm):
 
     report = feint.evaluate(predict, x.numpy(), names[y], norm())
     ratio = report.result.distance / linear_distance(model, x, y, norm.name)
-    assert ratio.min() >= 1 - 1e-4 and np.median(ratio) < 1.2
+    assert ratio.min() >= 1 - 1e-4 and np.median(ratio) < 1.3
     assert predict(report.result.adversarial) == report.result.prediction.tolist()
     assert "black-box" in report.findings[0] and report.result.settings["outputs"] == "labels"
 

@@ -20,12 +20,22 @@ MINIMUM_QUERIES = 100
 FULL_QUERIES = 5000
 _DUEL_QUERIES = 60
 _PROBES = 800
+_FEW_FEATURES = 150
 
 
 def full_queries(search: Search, effort: str = "standard") -> int:
     """The length of a full search: less for samples with few features, which are soon exhausted."""
     queries = FULL_QUERIES * {"quick": 0.2, "standard": 1, "thorough": 4}[effort]
     return int(min(queries, queries * search.attempt.shape[1] // 200 + queries // 10))
+
+
+def is_rugged(search: Search) -> bool:
+    """Whether gradients are likely to miss something that a few changed features would find.
+
+    Whole numbers and categories jump. Kernels and neighbours make islands in few dimensions.
+    """
+    few = search.attempt.shape[1] <= _FEW_FEATURES
+    return search.region.has_steps or (few and not search.model.may_be_random)
 
 
 class BlackBox:

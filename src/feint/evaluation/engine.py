@@ -7,7 +7,7 @@ import torch
 from feint.attacks.fixed_budget import APGD
 from feint.attacks.search import Method, Search
 from feint.evaluation import findings
-from feint.evaluation.black_box import FULL_QUERIES, BlackBox, full_queries
+from feint.evaluation.black_box import FULL_QUERIES, BlackBox, full_queries, is_rugged
 from feint.evaluation.boundary import linearise
 from feint.evaluation.diagnosis import describe_outputs, find_routes, note_misleading
 from feint.evaluation.halving import Halving, Rung
@@ -96,8 +96,8 @@ class Engine(Method):
             stepwise = blind & search.judge.open if len(search.shape) == 1 and not routes else flat
             if stepwise.any():
                 competent |= search_labels(search, stepwise, full_queries(search, self.effort))
-        elif search.region.has_steps:
-            search.progress.stage("Steps in integers and categories", 0.5)
+        elif is_rugged(search):
+            search.progress.stage("Steps without gradients", 0.5)
             black_box.coordinates(search.open_rows(), full_queries(search, self.effort) // 4)
 
         if self.effort == "thorough":

@@ -13,7 +13,7 @@ from feint.attacks.minimal_steps import least_so_far
 from feint.attacks.search import Method, Search
 from feint.attacks.walk import Walk
 from feint.evaluation import boundary, findings
-from feint.evaluation.black_box import FULL_QUERIES, BlackBox, full_queries
+from feint.evaluation.black_box import FULL_QUERIES, BlackBox, full_queries, is_rugged
 from feint.evaluation.diagnosis import (
     Route,
     describe_outputs,
@@ -64,9 +64,11 @@ class MinimalEngine(Method):
                 blind = search.judge.open.clone()
         if blind.any():
             _search_scores(search, blind, self.effort)
-        elif search.region.has_steps:
+        elif routes and is_rugged(search):
             boundary.bisect(search, search.open_rows())
             CoordinateSearch(full_queries(search, self.effort) // 3).run(search)
+            last = last_steps(routes[0], search.region.ball.p, minimal=True)
+            last.descend(search, (search.judge.open & search.judge.clear).nonzero()[:, 0])
         boundary.bisect(search, search.open_rows())
 
     def _descend(self, search: Search, routes: list[Route]) -> None:

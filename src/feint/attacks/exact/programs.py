@@ -3,8 +3,23 @@
 import math
 from typing import Any, NamedTuple
 
+import highspy
 import numpy as np
-from scipy import optimize, sparse
+from scipy import sparse
+
+# The programs are many and small. Heuristics, restarts and stored cuts cost more than they save.
+_OPTIONS: dict[str, Any] = {
+    "output_flag": False,
+    "mip_allow_restart": False,
+    "mip_detect_symmetry": False,
+    "mip_heuristic_effort": 0.0,
+    "mip_pscost_minreliable": 0,
+    "mip_pool_soft_limit": 1,
+    "mip_allow_cut_separation_at_nodes": False,
+} | {
+    f"mip_heuristic_run_{name}": False
+    for name in ("feasibility_jump", "rins", "rens", "root_reduced_cost")
+}
 
 
 class Solution(NamedTuple):
@@ -46,15 +61,26 @@ class Program:
         matrix = sparse.csc_array((factor.astype(float), places), (self._height, self.size))
         objective = np.zeros(self.size)
         np.add.at(objective, variables, costs)
-        result = optimize.milp(
-            objective,
-            integrality=whole,
-            bounds=(low, high),
-            constraints=(matrix, *map(np.concatenate, zip(*self._sides, strict=True))),
-            options={"node_limit": nodes, "mip_rel_gap": gap},
+        floor, ceiling = map(np.concatenate, zip(*self._sides, strict=True))
+        solver = highspy.Highs()
+        for name, value in (_OPTIONS | {"mip_max_nodes": nodes, "mip_rel_gap": gap}).items():
+            solver.setOptionValue(name, value)
+        solver.passModel(
+            *(self.size, self._height, matrix.nnz, int(highspy.MatrixFormat.kColwise)),
+            *(int(highspy.ObjSense.kMinimize), 0.0, objective),
+            *(bounds.astype(float) for bounds in (low, high, floor, ceiling)),
+            *(matrix.indptr, matrix.indices, matrix.data, whole.astype(np.int32)),
         )
-        if result.status == 2 and "infeasible" in result.message:
-            return Solution(None, math.inf, 0)
-        bound = result.fun if result.status == 0 and not whole.any() else result.mip_dual_bound
-        known = bound is not None and math.isfinite(bound)
-        return Solution(result.x, bound if known else -math.inf, result.mip_node_count or 0)
+        solver.run()
+        status, info = solver.getModelStatus(), solver.getInfo()
+        if status == highspy.HighsModelStatus.kInfeasible:
+            return Solution(None, math.inf, max(0, info.mip_node_count))
+        solved = status == highspy.HighsModelStatus.kOptimal
+        stopped = status == highspy.HighsModelStatus.kSolutionLimit
+        bound = info.mip_dual_bound if whole.any() else info.objective_function_value
+        feasible = info.primal_solution_status == highspy.kSolutionStatusFeasible
+        return Solution(
+            np.array(solver.getSolution().col_value) if feasible else None,
+            bound if (solved or stopped) and math.isfinite(bound) else -math.inf,
+            max(0, info.mip_node_count),
+        )

@@ -9,30 +9,62 @@ import numpy as np
 from scipy import sparse
 
 from feint.attacks.exact.trees.paths import Paths
+from feint.attacks.exact.trees.reach import Reached, reach_in_groups
 from feint.attacks.exact.trees.samples import Samples
 from feint.models.estimators.forest import MISSING
 
 _MOST_WORDS = 2**23
 _BATCH_VALUES = 2**20
+# A lane gives up after working on this many values.
+_BRANCHING_VALUES = 5e6
+_RADII = 48
 _ONE = np.uint64(1)
 
 
-def fits(paths: Paths, own: int, rival: int) -> bool:
-    """Whether the tables for this pair of classes are small enough to pay."""
-    trees = paths.concerns(np.array([own]), np.array([rival]))[0]
-    nodes = np.bincount(paths.tree)[trees]
-    cuts = min(nodes.sum() // 2, paths.forest.first[-1])
-    return bool(trees.any()) and cuts * (nodes // 128 + 1).sum() <= _MOST_WORDS
+def branch(samples: Samples, work: float) -> None:
+    """Asks, rival by rival, whether there is an example below the best so far."""
+    paths = samples.paths
+    for own in np.unique(samples.label[samples.open_rivals().any(1)]).tolist():
+        chosen = np.flatnonzero(samples.open_rivals().any(1) & (samples.label == own))
+        for some, reached in reach_in_groups(samples, chosen):
+            reached = Reached(*(part[paths.forest.left[reached.node] < 0] for part in reached))
+            every = np.flatnonzero(np.bincount(reached.node))
+            for rival in np.flatnonzero(samples.open_rivals()[some].any(0)).tolist():
+                concerned = paths.concerns(np.array([own]), np.array([rival]))[0]
+                leaves = every[concerned[paths.tree[every]]]
+                words = concerned.sum() + len(leaves) // 64
+                if 0 < words * min(len(leaves), paths.forest.first[-1]) <= _MOST_WORDS:
+                    _shrink(
+                        samples, some, reached, rival, _Brancher(paths, leaves, own, rival, work)
+                    )
 
 
-class Brancher:
-    """The trees that concern two classes. Each has whole words of slots, best leaf first."""
+def _shrink(
+    samples: Samples, chosen: np.ndarray, leaves: Reached, rival: int, brancher: "_Brancher"
+) -> None:
+    for turn in range(_RADII):
+        if not len(chosen := chosen[samples.open_rivals()[chosen, rival]]):
+            return
+        radius = samples.budget[chosen]
+        if turn % 3 == 2:  # Small steps down could go on for long.
+            radius = (radius + samples.ruled_out[chosen, rival].clip(0)) / 2
+        lane = np.full(len(samples), -1)
+        lane[chosen] = np.arange(len(chosen))
+        lane = lane[leaves.sample]
+        within = (lane >= 0) & (leaves.cost <= radius[lane])
+        none, solved, points = brancher.search(
+            samples, chosen, radius, (lane[within], leaves.node[within])
+        )
+        samples.ruled_out[chosen[none], rival] = radius[none]
+        solved[solved] = samples.submit(chosen[solved], points)
+        chosen = chosen[none | solved]
 
-    def __init__(self, paths: Paths, own: int, rival: int) -> None:
-        self._paths, forest = paths, paths.forest
-        concerned = paths.concerns(np.array([own]), np.array([rival]))[0]
-        in_use = (paths.parent >= 0) | np.isin(np.arange(len(paths.tree)), forest.roots)
-        leaves = np.flatnonzero((forest.left < 0) & in_use & concerned[paths.tree])
+
+class _Brancher:
+    """Leaves of the trees that concern two classes. A tree has whole words, best leaf first."""
+
+    def __init__(self, paths: Paths, leaves: np.ndarray, own: int, rival: int, work: float) -> None:
+        self._paths = paths
         leaves = leaves[np.lexsort((paths.lead(leaves, own, rival), paths.tree[leaves]))]
         _, starts, tree, counts = np.unique(paths.tree[leaves], True, True, True)
         words = np.append(0, (-(-counts // 64)).cumsum())
@@ -46,11 +78,12 @@ class Brancher:
         self._limit = paths.limit(leaves, own, rival)
         self._grain = 1000 / max(1e-12, np.ptp(self._lead[slots]))
         self._tabulate(leaves, slots)
+        self._nodes = work * _BRANCHING_VALUES / (self._steps.shape[1] + 8 * self._words)
 
     def _tabulate(self, leaves: np.ndarray, slots: np.ndarray) -> None:
         """A branch is going left of a cut, going right of it, or taking an option.
 
-        `_bars` says which leaves each branch rules out: as steps along the branches, and as bits.
+        `_steps` and `_keeps` say which leaves each rules out: as steps along them, and as bits.
         """
         paths, first = self._paths, self._paths.forest.first
         places, edges = paths.above(leaves)
@@ -106,11 +139,10 @@ class Brancher:
         sample: np.ndarray,
         radius: np.ndarray,
         reached: tuple[np.ndarray, np.ndarray],
-        nodes: int,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Which lanes have no example within their radius, which have one, and those points.
 
-        `reached` holds lanes and the leaves within their radius. A lane gets `nodes` branchings.
+        `reached` holds lanes and the leaves within their radius.
         """
         lane, slot = reached[0], self._slot[reached[1]]
         bits = np.zeros((len(sample), 64 * self._words), bool)
@@ -140,7 +172,7 @@ class Brancher:
             pool = [
                 np.concatenate([old[order], new]) for old, new in zip(pool, children, strict=True)
             ]
-            ended = (spent > nodes) | samples.search.budget.late
+            ended = (spent > self._nodes) | samples.search.budget.late
             given_up[pool[0][ended[pool[0]]]] = True
             if not (kept := ~(solved | given_up)[pool[0]]).all():
                 pool = [part[kept] for part in pool]

@@ -124,6 +124,14 @@ class _Climb:
         self._nearest[lanes] = np.minimum(self._nearest[lanes], lead.clip(0))
         lane, attribute, cell, gain, price = self._changes(lanes, leaves, own)
         need = (np.abs(lead) + samples.forest.slack + 1e-6)[lane]
+        if not step and not samples.search.region.ball.p:
+            # From the sample itself, these changes are all that L0 allows at a distance of 1.
+            most = np.zeros(len(lanes))
+            np.maximum.at(most, lane, gain)
+            hopeless = lead - most > samples.forest.slack + 1e-6
+            hopeless &= (self._points[lanes] == samples.origin[sample]).all(1)
+            hopeless &= self._radius(lanes) >= 1
+            samples.rule_out(sample[hopeless], rival[hopeless], 1.0)
         favour = self._favour[lanes[lane], attribute]
         awake = self._resting[lanes[lane], attribute] <= step
 

@@ -10,14 +10,73 @@ import math
 import numpy as np
 
 from feint.attacks.exact.programs import Program
-from feint.attacks.exact.trees.samples import Reached, Samples
+from feint.attacks.exact.trees.reach import Reached, reach
+from feint.attacks.exact.trees.samples import Samples
 
 # The budget is this large in the program, so that the solver's absolute tolerances are small.
 _SCALE = 1e3
 _TOLERANCE = 1e-5
+_ROUNDS = 30
+_NODES_PER_ROOT = 80
 
 
-class TreeProgram:
+class Allowance:
+    """The work that a block's programs may take. A unit is about a millisecond.
+
+    With an eps, a program decides a sample. Without, it mostly confirms what local search found,
+    so it gets less.
+
+    Attributes:
+        waiting: How many samples may still want a share.
+        small: Programs whose first node takes less than this are always run.
+    """
+
+    def __init__(self, work: float, deciding: bool, samples: int) -> None:
+        self.left, self._per_sample = (
+            work * units for units in ((5000, 100) if deciding else (400, 10))
+        )
+        self.waiting, self.small = samples, 25 * min(work, 1)
+
+    def earn(self, samples: int, still_open: int) -> None:
+        self.left += self._per_sample * samples
+        self.waiting -= samples - still_open
+
+    def share(self) -> float:
+        return self.left / min(4, self.waiting)
+
+
+def run_programs(
+    samples: Samples, sample: int, reached: Reached, rival: int, allowance: Allowance
+) -> None:
+    """Solves, has the judge check the answer, and goes on below it or without it."""
+    paths, budget, one = samples.paths, samples.search.budget, np.array([sample])
+    pairs, program, share, sound = samples.pairs(sample, rival), None, allowance.share(), True
+    concerned = paths.concerns(*np.array(pairs).T).any(0)
+    for turn in range(_ROUNDS):
+        before = samples.budget[sample]
+        effort = 5 + ((reached.is_fork & concerned[paths.tree[reached.node]]).sum() / 34) ** 1.6
+        spare = max(share, 8 * effort * (effort < allowance.small))
+        if effort > spare or not samples.is_open(sample, rival) or budget.late:
+            return
+        program = program or _TreeProgram(samples, sample, reached, pairs)
+        leaves, bound, nodes = program.solve(1 + int(_NODES_PER_ROOT * (spare / effort - 1)))
+        spent = effort * (1 + nodes / _NODES_PER_ROOT)
+        share, allowance.left = share - spent, allowance.left - spent
+        if sound and bound > 0:
+            samples.rule_out(sample, rival, bound * (1 - 1e-12))
+        if leaves is None or budget.starved[samples.rows[sample]]:
+            return
+        samples.submit(one, samples.nearest_point(one, leaves[None]))
+        if samples.budget[sample] < before:
+            reached, program, sound = reach(samples, one, samples.budget[one]), None, True
+        elif turn < _ROUNDS - 2:  # A tie, which the model gave to the other side.
+            program.forbid(leaves)
+        else:  # So many ties leave the proof open, but there may still be an example.
+            program.require_lead(2 * samples.forest.slack + 1e-4)
+            sound = False
+
+
+class _TreeProgram:
     """Asks for a point within the budget at which each (own, rival) pair's rival leads."""
 
     def __init__(
@@ -31,10 +90,6 @@ class TreeProgram:
         self._leads = [paths.lead(self._leaves, *pair) for pair in pairs]
         self._limits = [paths.limit(self._leaves, *pair) for pair in pairs]
         self.require_lead(-_TOLERANCE)
-
-    @property
-    def size(self) -> int:
-        return self._program.size
 
     def _add_flows(self, reached: Reached, wanted: np.ndarray) -> None:
         program, paths = self._program, self._samples.paths

@@ -1,7 +1,6 @@
 """Some samples before a forest: what each cell costs them, and their best examples so far."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,21 +16,6 @@ IMPOSSIBLE = MISSING - 1
 _DONORS = 20
 
 
-class Reached(NamedTuple):
-    """The nodes within a budget, by sample. Only forks and leaves are listed.
-
-    Attributes:
-        above: The entry of the nearest fork above, or of the root; -1 for a root.
-        is_fork: Whether the node's sibling could be reached too, as far as its attribute goes.
-    """
-
-    sample: np.ndarray
-    node: np.ndarray
-    cost: np.ndarray
-    above: np.ndarray
-    is_fork: np.ndarray
-
-
 class Samples:
     """A cost is a size to the power p, so that costs add up. Under Linf it is the size itself.
 
@@ -39,7 +23,7 @@ class Samples:
         costs: Per sample and cell. Two more columns serve `IMPOSSIBLE` and `MISSING`.
         origin: The samples as points.
         budget: The greatest cost that is still of use to each sample.
-        floor: No example costs less.
+        ruled_out: Per sample and rival class, no example by that rival costs this much or less.
     """
 
     def __init__(self, search: Search, paths: Paths, rows: Tensor) -> None:
@@ -77,15 +61,36 @@ class Samples:
         self._has_missing = bool((self.origin == MISSING).any())
         radius = min(block.radius, 1e150) * (1 + 1e-12 * self.adds_up)
         self.budget = np.full(len(rows), radius**self._power)
-        self.floor = np.zeros(len(rows))
+        classes = np.arange(len(forest.base))
+        wanted = (
+            classes != self.label[:, None]
+            if self.target is None
+            else classes == self.target[:, None]
+        )
+        self.ruled_out = np.where(wanted, -1.0, math.inf)
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    @property
-    def open(self) -> np.ndarray:
-        """Whether a better example could still exist."""
-        return self.search.judge.open[self.rows].numpy() & (self.floor <= self.budget)
+    def open_rivals(self) -> np.ndarray:
+        """Whether each rival of each sample could still give a better example."""
+        still = self.search.judge.open[self.rows].numpy()
+        return still[:, None] & (self.ruled_out < self.budget[:, None])
+
+    def is_open(self, sample: int, rival: int) -> bool:
+        still = self.search.judge.open[self.rows[sample]]
+        return bool(self.ruled_out[sample, rival] < self.budget[sample] and still)
+
+    def rule_out(self, sample: np.ndarray | int, rival: np.ndarray | int, cost: float) -> None:
+        """A proof looks no further than the budget, and so says nothing of what lies beyond."""
+        cost = np.minimum(cost, self.budget[sample])
+        self.ruled_out[sample, rival] = np.maximum(self.ruled_out[sample, rival], cost)
+
+    def pairs(self, sample: int, rival: int) -> list[tuple[int, int]]:
+        """The rival, with each class that it must overtake."""
+        if self.target is None:
+            return [(int(self.label[sample]), rival)]
+        return [(own, rival) for own in range(len(self.forest.base)) if own != rival]
 
     def cost(self, samples: np.ndarray, points: np.ndarray) -> np.ndarray:
         costs = self.costs[samples[:, None], points]
@@ -113,6 +118,8 @@ class Samples:
 
     def below(self, cost: np.ndarray) -> np.ndarray:
         """The greatest cost that counts as less."""
+        if not self.search.region.ball.p:
+            return cost - 1
         return cost * (1 - 1e-5 * self.adds_up - 1e-15)
 
     def meets_goal(
@@ -143,12 +150,9 @@ class Samples:
 
     def finish(self) -> None:
         """Hands the proofs to the judge."""
-        size = np.where(self.floor >= 1e150**self._power, math.inf, self.floor) ** (1 / self._power)
-        self.search.judge.prove(self.rows, torch.from_numpy(size))
-
-    def prove(self, samples: np.ndarray | int, budget: np.ndarray | float) -> None:
-        """Takes note that no example costs `budget` or less."""
-        self.floor[samples] = np.maximum(self.floor[samples], budget * (1 + 1e-15) + 1e-300)
+        cost = self.ruled_out.min(1)
+        size = np.nextafter(cost.clip(0) ** (1 / self._power), np.where(cost < 0, 0, math.inf))
+        self.search.judge.prove(self.rows, torch.from_numpy(np.where(size > 1e149, math.inf, size)))
 
     def nearest_cell(self, samples: np.ndarray, nodes: np.ndarray) -> np.ndarray:
         """The cheapest cell of each node's attribute that leads to it."""
@@ -192,32 +196,3 @@ class Samples:
                 np.where(barred, math.inf, self.costs[samples][:, cells]).argmin(1)
             ]
         return points
-
-    def reach(self, samples: np.ndarray, budget: np.ndarray) -> Reached:
-        """Goes down all trees at once, as far as each sample's budget allows."""
-        forest, paths = self.forest, self.paths
-        sample, node = np.repeat(samples, len(forest)), np.tile(forest.roots, len(samples))
-        limit = np.repeat(budget, len(forest))
-        cost, entry, listed = np.zeros(len(node)), np.arange(len(node)), len(node)
-        parts = [(sample, node, cost, np.full(len(node), -1), np.zeros(len(node), bool))]
-        while (inner := forest.left[node] >= 0).any():
-            sample, node, cost, entry, limit = (
-                np.tile(part[inner], 2) for part in (sample, node, cost, entry, limit)
-            )
-            half = len(node) // 2
-            node = np.append(forest.left[node[:half]], forest.right[node[:half]])
-            price = self.edge_cost(sample, node)
-            is_fork = np.roll(price <= limit, half)
-            if self.adds_up:
-                again = np.flatnonzero(paths.previous[node] >= 0)
-                price[again] -= self.edge_cost(sample[again], paths.previous[node[again]])
-            cost = cost + price if self.adds_up else np.maximum(cost, price)
-            kept = np.flatnonzero(cost <= limit)
-            sample, node, cost, entry, limit, is_fork = (
-                part[kept] for part in (sample, node, cost, entry, limit, is_fork)
-            )
-            new = np.flatnonzero(is_fork | (forest.left[node] < 0))
-            parts.append(tuple(part[new] for part in (sample, node, cost, entry, is_fork)))  # type: ignore[arg-type]
-            entry[new] = listed + np.arange(len(new))
-            listed += len(new)
-        return Reached(*map(np.concatenate, zip(*parts, strict=True)))
