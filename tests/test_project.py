@@ -13,7 +13,17 @@ import feint
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    {"errors", "checks", "canvas", "progress", "budget", "options", "intervals", "summarised"},
+    {
+        "errors",
+        "checks",
+        "canvas",
+        "progress",
+        "budget",
+        "options",
+        "intervals",
+        "summarised",
+        "spill",
+    },
     {"threats"},
     {"models"},
     {"goal", "result", "judge"},
@@ -21,7 +31,7 @@ LAYERS = [
     {"attacks"},
     {"evaluation"},
     {"autodiff", "transfer", "poison", "physical"},
-    {"report"},
+    {"report", "files"},
     {"api", "cli", "__init__", "__main__"},
 ]
 

@@ -11,7 +11,8 @@ from feint.attacks.crossings import Crossings
 from feint.attacks.search import Method, Search
 from feint.threats.balls import Ball, L2Ball, noise
 
-_PROBE_VALUES = 2**18
+_PROBE_VALUES = 2**20
+_MEMORY = 0.5
 _HALVINGS = 12
 _LEAST_PROBES = 8
 
@@ -24,8 +25,9 @@ class HopSkipJump(Method):
     s = 1 where a probe meets the goal and -1 elsewhere, it steps |d| / sqrt(k) along
     mean((s - mean s) u), halving that until the goal is met, and bisects back to the boundary.
 
-    Unlike the paper's, it also starts from the nearest sample that meets the goal, leaves out of
-    its step what the domain would clip away, and probes no closer than floats can resolve.
+    Unlike the paper's, it also starts from the nearest sample that meets the goal, adds half of the
+    last round's normal, leaves out of its step what the domain would clip away, and probes no
+    closer than floats can resolve.
     Given an eps, a sample stops once it is within it.
 
     Args:
@@ -62,6 +64,7 @@ class HopSkipJump(Method):
         tolerance = max(finest, min(1e-3, features ** (-2 if ball.p == math.inf else -1.5)))
         overhead = _HALVINGS // 2 + math.ceil(-math.log2(tolerance))
         current, spread = crossings.delta.clone(), torch.ones_like(crossings.size)
+        normals = torch.zeros_like(current)
         search.progress.stage(self.name, 0.9)
         if len(rows := crossings.rows(overhead)):
             current[rows] = crossings.bisect(rows, current[rows], ball, tolerance)
@@ -75,6 +78,7 @@ class HopSkipJump(Method):
             normal, agreed = _normal(crossings, rows, delta, radius * spread[rows], probes)
             # Probes that all agree were too near to see a step in the boundary.
             spread[rows] = (spread[rows] * torch.where(agreed, 4, 1)).clamp(max=features)
+            normals[rows] = normal = L2Ball().unit(normal) + _MEMORY * normals[rows]
 
             own = region[rows]
             blocked = ((delta >= own.high) & (normal > 0)) | ((delta <= own.low) & (normal < 0))
@@ -104,7 +108,7 @@ def _normal(
     low, high = ((region.origin + end)[:, None] for end in (region.low, region.high))
     width, count = delta.shape[1], delta.new_zeros(len(rows), 1)
     sums = delta.new_zeros(len(rows), 2, width)
-    for some in torch.arange(probes).split(max(1, min(probes, 4 * _PROBE_VALUES // width))):
+    for some in torch.arange(probes).split(max(1, min(probes, _PROBE_VALUES // width))):
         directions = noise(delta[:1].expand(len(some), -1), search.generator, normal=True)
         directions = L2Ball().unit(directions * movable)
         size = max(1, _PROBE_VALUES // directions.numel())
