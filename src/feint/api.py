@@ -11,6 +11,7 @@ from feint.errors import FeintWarning
 from feint.evaluation import findings, jobs
 from feint.evaluation.engine import EFFORTS
 from feint.evaluation.run import Run
+from feint.files.datasets import is_dataset, read_dataset
 from feint.options import Options
 from feint.report.report import Report
 from feint.result import Result
@@ -20,8 +21,8 @@ from feint.threats.norms import Threat
 def evaluate(
     model: Any,
     x: Any,
-    y: Any,
-    threat: Threat,
+    y: Any = None,
+    threat: Threat | None = None,
     *,
     effort: str = "standard",
     also: Attack | Sequence[Attack] = (),
@@ -33,7 +34,8 @@ def evaluate(
     Args:
         model: A `torch.nn.Module`, a fitted scikit-learn, XGBoost or LightGBM classifier or
             pipeline, or a function from a batch to logits, probabilities or labels.
-        x: A data frame, or a tensor or array with one sample, of any shape, per row.
+        x: A data frame, or a tensor or array with one sample, of any shape, per row. Or a PyTorch
+            dataset or loader, which brings its own labels.
         y: The labels: flat, a column or one-hot. `None` takes the model's predictions.
         threat: What the attacker may do, such as `feint.Linf(8 / 255)`.
         effort: `"quick"`, `"standard"` or `"thorough"`.
@@ -49,9 +51,9 @@ def evaluate(
     (1.0, 0.5)
     """
     checks.one_of("effort", effort, EFFORTS)
-    run = Run(model, x, y, threat, Options.of(options))
+    run = _run(model, x, y, threat, options)
     more = also if isinstance(also, Sequence) else [also]
-    result = run.complete(jobs.default_search(threat, effort, more, harmful))
+    result = run.complete(jobs.default_search(run.space.threat, effort, more, harmful))
     return Report(replace(result, settings=result.settings | {"effort": effort}))
 
 
@@ -67,7 +69,7 @@ def attack(
     >>> feint.attack(torch.nn.Identity(), x, [0], threat, feint.attacks.FGSM()).adversarial
     tensor([[1.0000, 1.5000]])
     """
-    run = Run(model, x, y, threat, Options.of(options))
+    run = _run(model, x, y, threat, options)
     if method is None:
         return run.complete(jobs.default_search(threat, "standard"))
     result = run.complete(jobs.named_attack(method, threat))
@@ -88,5 +90,14 @@ def verify(model: Any, x: Any, examples: Any, y: Any, threat: Threat, **options:
     >>> feint.verify(torch.nn.Identity(), x, examples, [0, 0], feint.Linf(0.5, domain=None)).success
     array([ True, False])
     """
-    run = Run(model, x, y, threat, Options.of(options))
+    run = _run(model, x, y, threat, options | {"checkpoint": None, "ray": None})
     return run.complete(jobs.verification(run.space, examples))
+
+
+def _run(model: Any, x: Any, y: Any, threat: Any, given: dict[str, Any]) -> Run:
+    options = Options.of(given)
+    if threat is None and isinstance(y, Threat):
+        y, threat = None, y
+    if is_dataset(x):
+        x, y = read_dataset(x, y, options.seed)
+    return Run(model, x, y, threat, options)

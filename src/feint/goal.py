@@ -64,6 +64,7 @@ class Labels:
             target = np.full(count, as_array(target))
         self._target = None if target is None else _per_sample("target", target, count)
         self._named = None if classes is None else _plain(as_array(classes))
+        self._listed = self._named
         if self._named is not None and (
             self._named.ndim != 1 or len(set(self._named.tolist())) != len(self._named)
         ):
@@ -72,10 +73,14 @@ class Labels:
             )
 
     @property
+    def y(self) -> np.ndarray | None:
+        return self._y
+
+    @property
     def expected(self) -> tuple[list[Any], bool]:
         """The labels that the user has mentioned, and whether those are all the classes."""
-        if self._named is not None:
-            return self._named.tolist(), True
+        if self._listed is not None:
+            return self._listed.tolist(), True
         given = [values for values in (self._y, self._target) if values is not None]
         parts = (
             values.tolist() if values.ndim == 1 else range(values.shape[1]) for values in given
@@ -86,7 +91,7 @@ class Labels:
     def bind(self, class_count: int, own: np.ndarray | None = None) -> None:
         """Checks every label, once the model's classes are known. It may have its `own` labels."""
         if own is not None:
-            class_count, named = len(own), self._named
+            class_count, named = len(own), self._listed
             if named is not None and set(named.tolist()) == set(own.tolist()):
                 named = None
             self._named = own if named is None else named

@@ -1,5 +1,6 @@
 """The keyword options that the public calls share."""
 
+import os
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from typing import Any
@@ -28,6 +29,9 @@ class Options:
         queries: A hard cap on the model passes per sample, with everything counted.
         time_limit: Seconds after which searches stop. Results then depend on the machine.
         channel_axis: The axis of x that holds an image's channels, where that is unclear.
+        trust: Allows a model file in a format that can run code when it is loaded.
+        checkpoint: A folder that keeps each finished block. The same call goes on from there.
+        ray: The address of a Ray cluster to share the blocks among, or `"local"`.
     """
 
     target: Any = None
@@ -42,6 +46,9 @@ class Options:
     queries: int | None = None
     time_limit: float | None = None
     channel_axis: int | None = None
+    trust: bool = False
+    checkpoint: Any = None
+    ray: str | None = None
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> "Options":
@@ -56,6 +63,10 @@ class Options:
         checks.one_of("precision", self.precision, ("auto", "full", "fast"))
         checks.one_of("outputs", self.outputs, (None, "logits", "probabilities", "labels"))
         checks.one_of("progress", self.progress, (None, True, False))
+        checks.one_of("trust", self.trust, (True, False))
+        for name, kinds in (("checkpoint", str | os.PathLike), ("ray", str)):
+            if not isinstance(value := getattr(self, name), kinds | None):
+                raise InputError(f"{name} must be a path or an address as text, not {value!r}.")
         for name in ("batch_size", "queries"):
             if getattr(self, name) is not None:
                 checks.whole(name, getattr(self, name))

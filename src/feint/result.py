@@ -1,12 +1,14 @@
 """What an attack gives back."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
+from feint.spill import release, roomy
 from feint.threats.arrays import Data
 from feint.threats.frames import is_frame
 from feint.threats.norms import Threat
@@ -55,7 +57,8 @@ class Result:
         target: The label that it was attacked towards; `None` for an untargeted attack.
         prediction: The model's label for `adversarial`.
         clean_prediction: The model's label for the input.
-        scores, clean_scores: The model's outputs for `adversarial` and for the input.
+        scores, clean_scores: The model's outputs for `adversarial` and for the input. They have
+            no columns if it gives only labels.
         correct, clean_correct: The share of calls in which the model gets `adversarial`, or
             the input, right. It is 0 or 1 unless the model is random.
         method: What found the example; empty where there is none.
@@ -146,10 +149,59 @@ class Result:
 PER_SAMPLE = tuple(item.name for item in fields(Result) if item.metadata)
 
 
-def concatenate(blocks: Sequence[Result]) -> Result:
-    """The results of consecutive blocks as one."""
+def concatenate(blocks: Iterable[Result], count: int) -> Result:
+    """The results of consecutive blocks, of `count` samples in all, as one."""
+    columns: dict[Any, _Column] = defaultdict(lambda: _Column(count))
+    cost, findings, classes, white_box = Cost(), dict[str, None](), dict[Any, None](), False
+    for block in blocks:
+        for name in PER_SAMPLE:
+            columns[name].add(getattr(block, name))
+        for name, values in block.details.items():
+            columns["details", name].add(values)
+        cost += block.cost
+        findings |= dict.fromkeys(block.findings)
+        # A model that gives only labels may show other ones in each block.
+        classes |= dict.fromkeys(block.classes.tolist())
+        white_box |= block.settings.get("knowledge") == "white box"
+        release()
+    return replace(
+        block,
+        **{name: columns[name].whole() for name in PER_SAMPLE},
+        details={name: columns["details", name].whole() for name in block.details},
+        classes=block.classes
+        if list(classes) == block.classes.tolist()
+        else np.array(list(classes)),
+        cost=cost,
+        findings=list(findings),
+        settings=block.settings | {"knowledge": "white box"} if white_box else block.settings,
+    )
 
-    def join(parts: list[Any]) -> Any:
+
+class _Column:
+    """One field of all blocks. Numbers go straight into an array that may live on disk."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self._filled = count, 0
+        self._parts: list[Any] = []
+        self._array: Any = None
+
+    def add(self, part: Any) -> None:
+        is_tensor = isinstance(part, torch.Tensor) and part.is_cpu and part.dtype != torch.bfloat16
+        values = part.numpy() if is_tensor else part
+        large = isinstance(values, np.ndarray) and values.ndim > 1 and values.dtype.kind in "fiub"
+        if not large or len(part) == self._count:
+            self._parts.append(part)
+            return
+        if self._array is None:
+            self._array = roomy((self._count, *values.shape[1:]), values.dtype)
+            self._parts = [torch.from_numpy(self._array) if is_tensor else self._array]
+        self._array[self._filled : self._filled + len(part)] = values
+        self._filled += len(part)
+
+    def whole(self) -> Any:
+        parts = self._parts
+        if self._array is not None:
+            return parts[0][: self._filled]
         if parts[0] is None or len(parts) == 1:
             return parts[0]
         if is_frame(parts[0]):
@@ -157,12 +209,3 @@ def concatenate(blocks: Sequence[Result]) -> Result:
 
             return pd.concat(parts)
         return torch.cat(parts) if isinstance(parts[0], torch.Tensor) else np.concatenate(parts)
-
-    last = blocks[-1]
-    return replace(
-        last,
-        **{name: join([getattr(block, name) for block in blocks]) for name in PER_SAMPLE},
-        details={name: join([block.details[name] for block in blocks]) for name in last.details},
-        cost=sum((block.cost for block in blocks), Cost()),
-        findings=list(dict.fromkeys(finding for block in blocks for finding in block.findings)),
-    )

@@ -4,13 +4,17 @@ import math
 import mmap
 import shutil
 import tempfile
-from typing import Any
+import weakref
+from collections.abc import Iterable
+from typing import IO, Any
 
 import numpy as np
 
 from feint.errors import InputError
 
 IN_MEMORY_BYTES = 2**28
+
+_OWN_MAPS: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
 def roomy(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -26,11 +30,46 @@ def roomy(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
             f"{free / 1e9:.1f}. Set TMPDIR to a larger disk, or use fewer samples."
         )
     with tempfile.TemporaryFile() as file:
-        return np.memmap(file, dtype, "w+", shape=shape)
+        return _mapped(file, dtype, shape)
 
 
-def release(array: Any) -> None:
-    """Lets go of the memory that a mapped file has taken so far. Its contents stay."""
+def stacked(batches: Iterable[np.ndarray]) -> np.ndarray:
+    """Batches of samples as one array, in a temporary file if they are many."""
+    count, first = 0, None
+    with tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES) as file:
+        for batch in batches:
+            first = batch if first is None else first
+            if (batch.shape[1:], batch.dtype) != (
+                first.shape[1:],
+                first.dtype,
+            ) or batch.dtype == object:
+                raise InputError(
+                    f"The samples must all be numbers of one shape and dtype, but those from row "
+                    f"{count} are {batch.dtype}, shaped {batch.shape[1:]}."
+                )
+            file.write(batch.tobytes())
+            count += len(batch)
+        if first is None:
+            raise InputError("x is empty: it has no samples to attack.")
+        if file.tell() > IN_MEMORY_BYTES:
+            return _mapped(file, first.dtype, (count, *first.shape[1:]))
+        file.seek(0)
+        values = np.empty((count, *first.shape[1:]), first.dtype)
+        file.readinto(values.data.cast("B"))
+        return values
+
+
+def _mapped(file: IO[bytes], dtype: Any, shape: tuple[int, ...]) -> np.ndarray:
+    file.flush()
+    array = np.memmap(file, dtype, "r+", shape=shape)
+    _OWN_MAPS.add(array._mmap)  # type: ignore[attr-defined]
+    return array
+
+
+def release(array: Any = None) -> None:
+    """Lets go of the memory that Feint's mapped files, and this one, have taken. Contents stay."""
     shared = isinstance(array, np.memmap) and array.mode in ("r", "r+", "w+")
-    if shared and hasattr(mmap, "MADV_DONTNEED"):
-        array._mmap.madvise(mmap.MADV_DONTNEED)
+    if hasattr(mmap, "MADV_DONTNEED"):
+        for mapping in [*_OWN_MAPS, *([array._mmap] if shared else [])]:
+            if mapping is not None:
+                mapping.madvise(mmap.MADV_DONTNEED)

@@ -88,6 +88,7 @@ class Crossings:
             rows = rows[search.judge.open[rows] & (self.size[rows].isinf() | (draw == 0))]
             if len(rows):
                 self._try(rows, self._noise(rows, draw))
+        search.lacked_starts |= bool((search.judge.open & self.size.isinf()).any())
 
     def _noise(self, rows: Tensor, draw: int) -> Tensor:
         """Uniform in the domain at first. Later draws are sparser, and wider if there is room."""

@@ -8,7 +8,7 @@ from feint.errors import InputError
 from feint.evaluation import findings, harm
 from feint.evaluation.default import DefaultSearch
 from feint.evaluation.reliance import weigh_columns
-from feint.evaluation.run import Job
+from feint.evaluation.worker import Job
 from feint.threats.norms import NORMS, Threat
 from feint.threats.space import Space
 
@@ -38,7 +38,7 @@ def default_search(
         if search.region.step is not None:
             weigh_columns(search)
 
-    return Job(None, search, passes=100, finish=finish)
+    return Job(None, search, 100, finish, settings=[effort, harmful, *map(_described, also)])
 
 
 def named_attack(method: Attack, threat: Threat) -> Job:
@@ -56,11 +56,15 @@ def named_attack(method: Attack, threat: Threat) -> Job:
         elif (unsearched & ~search.judge.gave_nan).any():
             search.findings.append(findings.USELESS_FOR_METHOD.format(method=name))
 
-    return Job(name, search, passes=getattr(method, "steps", None) or 100)
+    return Job(name, search, getattr(method, "steps", None) or 100, settings=_described(method))
 
 
 def _name(method: Any) -> str:
     return getattr(method, "name", type(method).__name__)
+
+
+def _described(method: Any) -> list[Any]:
+    return [type(method).__name__, *getattr(method, "__dict__", {}).items()]
 
 
 def _check_offer(method: Attack, search: Search) -> None:

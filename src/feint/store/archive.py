@@ -15,6 +15,7 @@ import safetensors.torch
 from torch import Tensor
 
 from feint.errors import InputError
+from feint.spill import release
 from feint.store import tables
 from feint.threats.arrays import as_tensor
 from feint.threats.frames import is_frame
@@ -41,6 +42,7 @@ def write(path: Path, kind: str, run: Part, blocks: Iterable[Part]) -> None:
                 _write_part(archive, "run", run)
                 for index, block in enumerate(blocks):
                     _write_part(archive, f"blocks/{index}", block)
+                    release()
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
@@ -49,7 +51,7 @@ def write(path: Path, kind: str, run: Part, blocks: Iterable[Part]) -> None:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[tuple[str, Part, list[Part]]]:
+def reading(path: Path) -> Iterator[tuple[str, Part, Iterator[Part]]]:
     """The kind, the run and its blocks. A fault in what they hold becomes an `InputError`."""
     if not path.is_file():
         raise InputError(f"There is no file at {path}.")
@@ -65,7 +67,7 @@ def reading(path: Path) -> Iterator[tuple[str, Part, list[Part]]]:
                     f"to version {VERSION}. Upgrade Feint."
                 )
             count = sum(n.startswith("blocks/") and n.endswith(".json") for n in archive.namelist())
-            blocks = [_read_part(archive, f"blocks/{index}") for index in range(count)]
+            blocks = (_read_part(archive, f"blocks/{index}") for index in range(count))
             yield header["kind"], _read_part(archive, "run"), blocks
     except InputError:
         raise
@@ -77,7 +79,7 @@ def reading(path: Path) -> Iterator[tuple[str, Part, list[Part]]]:
 
 _DAMAGE = (
     *(zipfile.BadZipFile, safetensors.SafetensorError, EOFError, OSError, RuntimeError),
-    *(LookupError, ValueError, TypeError),
+    *(LookupError, ValueError, TypeError, UnboundLocalError),
 )
 
 

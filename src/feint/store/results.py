@@ -1,7 +1,7 @@
 """A `Result` as a run and its blocks."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +30,10 @@ def read_result(path: Path) -> tuple[str, Result]:
     with archive.reading(path) as (kind, run, blocks):
         shared = {"threat": _threat(run["threat"]), "classes": run["classes"]}
         shared |= {"findings": run["findings"], "settings": run["settings"]}
-        costs = [Cost(**run["cost"])] + [Cost()] * len(blocks)
-        result = concatenate(
-            [
-                Result(**block, **shared, cost=cost)
-                for block, cost in zip(blocks, costs, strict=False)
-            ]
-        )
+        if not 0 < run["samples"] <= path.stat().st_size:
+            raise ValueError("its count of samples is impossible")
+        parts = (Result(**block, **shared, cost=Cost()) for block in blocks)
+        result = replace(concatenate(parts, run["samples"]), cost=Cost(**run["cost"]))
         if len(result) != run["samples"]:
             raise InputError(
                 f"{path} is damaged: it holds {len(result)} of {run['samples']} samples."
@@ -85,6 +82,5 @@ def _threat(fields: dict[str, Any]) -> Threat:
 
 def _column(name: Any, rules: dict[str, Any]) -> Column:
     listed = () if rules["categories"] is None else rules["categories"]["values"].tolist()
-    return Column(
-        **rules | {"name": name, "categories": tuple(listed), "stated": tuple(rules["stated"])}
-    )
+    rules.update(name=name, categories=tuple(listed), stated=tuple(rules["stated"]))
+    return Column(**rules)

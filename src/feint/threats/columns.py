@@ -193,7 +193,7 @@ class _Picker:
 
     def __call__(self, option: str, given: Any) -> list[Hashable]:
         alone = isinstance(given, str) or not isinstance(given, Iterable)
-        picked = []
+        picked: list[Hashable] = []
         for name in [] if given is None else [given] if alone else given:
             if name not in self._names and name not in self._groups:
                 raise InputError(

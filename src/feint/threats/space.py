@@ -1,7 +1,9 @@
 """A threat applied to a data set: checked once, then served block by block."""
 
+import copy
 import math
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import torch
 from torch import Tensor
 
 from feint.errors import InputError
+from feint.spill import release
 from feint.threats.arrays import Data, as_array, as_tensor, first_row, like, samples
 from feint.threats.balls import BALLS, Ball, L0Ball, LinfBall
 from feint.threats.block import Block, budget_in_levels
@@ -56,7 +59,15 @@ class Space:
             self._check_eps(eps)
 
     def __len__(self) -> int:
-        return len(self.x)
+        return self.spans[-1].stop
+
+    def without_later_blocks(self) -> "Space":
+        """A copy that is light to send. It holds the first block, and knows of the others."""
+        light = copy.copy(self)
+        if self.table is None:
+            light.extent = self.extent
+            light.x = like(self.x, as_tensor(self.x[self.spans[0]]))
+        return light
 
     def block(self, span: slice, eps: float | None) -> Block:
         inputs = self.rows(self.x, span)
@@ -72,6 +83,7 @@ class Space:
 
     def rows(self, data: Data, span: slice) -> Tensor:
         rows = as_tensor(data[span]).reshape(span.stop - span.start, -1)
+        release(data)
         # Apple's GPUs have no float64, which exact arithmetic needs.
         return rows.cpu() if rows.is_mps else rows
 
@@ -95,6 +107,7 @@ class Space:
         ]
         return {np.dtype(float), *(kind for kind in kinds if kind.kind == "f")}
 
+    @cached_property
     def extent(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each feature's least and greatest exact value, and whether it is ever missing."""
         parts = []
@@ -103,8 +116,8 @@ class Space:
             low, high = np.fmin.reduce(as_array(block.low)), np.fmax.reduce(as_array(block.high))
             parts.append((low, high, as_array(block.inputs.isnan().any(0))))
         low, high, gaps = map(np.stack, zip(*parts, strict=True))
-        low, high = np.fmin.reduce(low), np.fmax.reduce(high)
-        return np.where(np.isnan(low), 0, low), np.where(np.isnan(high), 0, high), gaps.any(0)
+        low, high, gaps = np.fmin.reduce(low), np.fmax.reduce(high), np.logical_or.reduce(gaps)
+        return np.where(np.isnan(low), 0, low), np.where(np.isnan(high), 0, high), gaps
 
     def others(self, data: Any, name: str) -> Data:
         """Data from elsewhere with one row for each sample, in the form that `rows` takes."""

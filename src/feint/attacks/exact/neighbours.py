@@ -53,7 +53,7 @@ class _Sample:
         self._box = Box.of(lattice, row)
         self._own = (copy.squares - 2 * copy.points @ features).numpy()
         self._pulls = block.rates(self._row.expand(len(slopes)), slopes).numpy()
-        taking = goal[row].met_by(copy.labels).numpy()
+        taking = goal[self._row].met_by(copy.labels).numpy()
         self._takers, self._holders = np.flatnonzero(taking), np.flatnonzero(~taking)
         self._holders = self._holders[self._own[self._holders].argsort()]
         self._holder_pulls = self._pulls[self._holders]

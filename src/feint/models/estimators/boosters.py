@@ -138,7 +138,7 @@ def _lightgbm(booster: Any, raw: Callable[..., Any]) -> Ensemble:
     objective, *settings = model.get("objective", "custom").split()
     if objective not in ("binary", "multiclass"):
         raise Unmodelled(f"the objective {objective}")
-    classes, kinds = model["num_tree_per_iteration"], set()
+    classes, kinds = model["num_tree_per_iteration"], set[str]()
     rounds = len(model["tree_info"]) // classes if model["average_output"] else 1
     trees = [
         _lightgbm_tree(tree["tree_structure"], at % classes + (classes == 1), rounds, kinds)

@@ -39,7 +39,7 @@ class Front:
     ) -> None:
         self._steps, self._space, self._guarded, self.mixes = steps, space, guarded, flow.mixes
         self.choices = space.table.choices if space.table else []
-        self.low, self.high, self.gaps = space.extent()
+        self.low, self.high, self.gaps = space.extent
         self.low, self.high = self.low.clip(-_FARTHEST, None), self.high.clip(None, _FARTHEST)
         self.precision = space.precision
         self.plain = np.ones(len(self.low), dtype=bool)

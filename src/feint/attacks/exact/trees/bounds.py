@@ -9,7 +9,7 @@ from feint.attacks.exact.trees.samples import Samples
 def bound_by_leaves(samples: Samples, sample: int, reached: Reached, rival: int) -> None:
     paths, is_leaf = samples.paths, samples.forest.left[reached.node] < 0
     pairs = samples.pairs(sample, rival)
-    is_leaf &= paths.concerns(*np.array(pairs).T).any(0)[paths.tree[reached.node]]
+    is_leaf &= paths.concerning(pairs)[paths.tree[reached.node]]
     leaves, cost = reached.node[is_leaf], reached.cost[is_leaf]
     by_cost = cost.argsort()
     order = by_cost[paths.tree[leaves[by_cost]].argsort(kind="stable")]

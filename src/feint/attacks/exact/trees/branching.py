@@ -30,7 +30,7 @@ def branch(samples: Samples, work: float) -> None:
             reached = Reached(*(part[paths.forest.left[reached.node] < 0] for part in reached))
             every = np.flatnonzero(np.bincount(reached.node))
             for rival in np.flatnonzero(samples.open_rivals()[some].any(0)).tolist():
-                concerned = paths.concerns(np.array([own]), np.array([rival]))[0]
+                concerned = paths.concerning([(own, rival)])
                 leaves = every[concerned[paths.tree[every]]]
                 words = concerned.sum() + len(leaves) // 64
                 if 0 < words * min(len(leaves), paths.forest.first[-1]) <= _MOST_WORDS:

@@ -119,6 +119,10 @@ class Paths:
         label = self.forest.label
         return (label < 0) | (label == own[:, None]) | (label == rival[:, None])
 
+    def concerning(self, pairs: list[tuple[int, int]]) -> np.ndarray:
+        """Whether each tree adds to any class of the pairs."""
+        return np.isin(self.forest.label, [-1, *np.ravel(pairs)])
+
     def limit(self, leaves: np.ndarray, own: int, rival: int) -> float:
         """A sum of leads above this, from among these leaves, cannot make the rival win."""
         forest = self.forest

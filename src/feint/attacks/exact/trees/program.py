@@ -51,7 +51,7 @@ def run_programs(
     """Solves, has the judge check the answer, and goes on below it or without it."""
     paths, budget, one = samples.paths, samples.search.budget, np.array([sample])
     pairs, program, share, sound = samples.pairs(sample, rival), None, allowance.share(), True
-    concerned = paths.concerns(*np.array(pairs).T).any(0)
+    concerned = paths.concerning(pairs)
     for turn in range(_ROUNDS):
         before = samples.budget[sample]
         effort = 5 + ((reached.is_fork & concerned[paths.tree[reached.node]]).sum() / 34) ** 1.6
@@ -84,8 +84,7 @@ class _TreeProgram:
     ) -> None:
         self._samples, self._sample, self._budget = samples, sample, samples.budget[sample]
         paths, self._program = samples.paths, Program()
-        own, rival = np.array(pairs).T
-        wanted = paths.concerns(own, rival).any(0)[paths.tree[reached.node]]
+        wanted = paths.concerning(pairs)[paths.tree[reached.node]]
         self._add_flows(reached, wanted)
         self._leads = [paths.lead(self._leaves, *pair) for pair in pairs]
         self._limits = [paths.limit(self._leaves, *pair) for pair in pairs]

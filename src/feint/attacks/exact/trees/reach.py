@@ -46,7 +46,7 @@ def reach(samples: Samples, chosen: np.ndarray, budget: np.ndarray) -> Reached:
         cost = cost + price if samples.adds_up else np.maximum(cost, price)
         kept = np.flatnonzero(cost <= limit)
         sample, node, cost, entry, limit, is_fork = (
-            part[kept] for part in (sample, node, cost, entry, limit, is_fork)
+            np.take(part, kept) for part in (sample, node, cost, entry, limit, is_fork)
         )
         new = np.flatnonzero(is_fork | (forest.left[node] < 0))
         parts.append(tuple(part[new] for part in (sample, node, cost, entry, is_fork)))  # type: ignore[arg-type]
