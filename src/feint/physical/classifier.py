@@ -1,0 +1,188 @@
+"""The user's model as a camera feeds it: at its own input size, layout and framing."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feint import __version__
+from feint.errors import InputError
+from feint.goal import Labels
+from feint.models.borrowing import Loan, seeded
+from feint.models.network import Network
+from feint.options import Options
+from feint.physical.framing import Framing, framings
+from feint.physical.geometry import size_of, typical
+from feint.physical.photos import Photos
+from feint.physical.scene import Scene, Scenes
+from feint.result import Cost
+from feint.threats import Linf
+from feint.threats.space import Space
+
+NO_ANSWER = -1  # the prediction where the model gives NaN
+
+_PROBES = 16
+
+
+class Classifier:
+    """A model with its framing and the goal. Images are float (N, C, H, W) throughout."""
+
+    def __init__(
+        self, model: Any, framing: Framing, photos: Photos, loan: Loan, options: Options
+    ) -> None:
+        self.framing, self.options = framing, options
+        self.findings: list[str] = []
+        blank = self.laid_out(torch.zeros(1, photos.channels, *framing.size))
+        if isinstance(photos.template, Tensor):
+            exact = photos.dtype if photos.dtype.is_floating_point else blank.dtype
+            space = Space(blank.to(photos.template.device, exact), Linf())
+        else:
+            space = Space(blank.numpy(), Linf())
+        self.network = Network(
+            model,
+            space,
+            loan,
+            device=options.device,
+            batch_size=options.batch_size,
+            outputs=options.outputs,
+            threshold=options.threshold,
+        )
+
+    def frame(self, scene: Scene) -> Scene:
+        return scene.framed(self.framing.size, self.framing.margin)
+
+    def laid_out(self, images: Tensor) -> Tensor:
+        axis = self.framing.axis
+        return images[:, 0] if axis is None else images.movedim(1, -1) if axis else images
+
+    def points(self, images: Tensor) -> Tensor:
+        return self.laid_out(images).flatten(1).to(self.network.device, self.network.dtype)
+
+    def predict(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The user's own model's class indices and logits, on the CPU."""
+        scores, logits = self.network.scores(self.points(images))
+        prediction = self.network.reading.predict(scores)
+        return prediction.masked_fill(scores.isnan().any(1), NO_ANSWER).cpu(), logits.cpu()
+
+    def aim(self, label: Any, target: Any) -> None:
+        """Finds the labels among the model's classes, once it has been called."""
+        if label is None:
+            raise InputError("label is the object's true class, and cannot be None.")
+        try:
+            labels = Labels(1, _one(label), _one(target), self.options.classes)
+            labels.bind(self.network.reading.class_count)
+        except InputError as error:
+            raise InputError(f"With label={label!r} and target={target!r}: {error}") from None
+        self.classes, self.goal = labels.classes, labels.goal(slice(1), torch.zeros(1))
+
+    def fooled(self, prediction: Tensor) -> np.ndarray:
+        return (self.goal.met_by(prediction) & (prediction != NO_ANSWER)).numpy()
+
+    def right(self, prediction: Tensor) -> np.ndarray:
+        return (prediction == self.goal.label).numpy()
+
+    def named(self, prediction: Tensor) -> np.ndarray:
+        """The labels of class indices, with NaN where the model gave no answer."""
+        import pandas as pd
+
+        return pd.Series(self.classes).reindex(prediction.numpy()).to_numpy()
+
+    @property
+    def label_and_target(self) -> tuple[Any, Any]:
+        names, goal = self.classes.tolist(), self.goal
+        return names[int(goal.label)], None if goal.target is None else names[int(goal.target)]
+
+    def cost(self, seconds: float) -> Cost:
+        return Cost(self.network.forwards, self.network.gradients, seconds)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        margin, threshold = self.framing.margin, self.options.threshold
+        return {
+            "size": list(self.framing.size),
+            "crop": False if margin is None else margin,
+            "seed": int(self.options.seed),
+            "device": str(self.network.device),
+            "batch_size": int(self.network.batch_size),
+            "precision": "fast" if self.network.has_half_copy else "full",
+            "outputs": "probabilities" if self.network.reading.probabilities else "logits",
+            "threshold": threshold and float(threshold),
+            "versions": {"feint": __version__, "torch": str(torch.__version__)},
+        }
+
+
+@contextmanager
+def borrowed(options: Options) -> Iterator[Loan]:
+    """Leaves the model and the global random state as found, whatever the caller's grad mode."""
+    if options.queries is not None:
+        raise InputError("queries caps the passes of one sample's search, and has no meaning here.")
+    with torch.inference_mode(False), torch.no_grad(), Loan() as loan, seeded(options.seed):
+        yield loan
+
+
+def connect(
+    model: Any,
+    scenes: Scenes,
+    goal: tuple[Any, Any],
+    loan: Loan,
+    options: Options,
+    *,
+    size: Any,
+    crop: Any,
+    clean: bool = True,
+) -> Classifier:
+    """Finds how the model takes these photos.
+
+    That is the first framing under which it gets most of them right, or else the first that it
+    accepts. Photos that are not `clean` may well be misread, so only acceptance counts for them.
+    """
+    rows = np.unique(np.linspace(0, len(scenes) - 1, _PROBES).round().astype(int))
+    probes = [scenes[row] for row in rows]
+    native = typical([size_of(probe.image) for probe in probes])
+    chosen, errors, spent = None, [], 0
+    for framing in framings(model, probes[0], scenes.photos.axis, native, size, crop):
+        if chosen is not None and math.prod(framing.size) > math.prod(chosen.framing.size):
+            continue
+        classifier = Classifier(model, framing, scenes.photos, loan, options)
+        images = torch.stack([classifier.frame(probe).image for probe in probes])
+        try:
+            prediction = classifier.predict(images)[0]
+        except Exception as error:  # A model may refuse a shape in any way.
+            errors.append(error)
+            continue
+        spent += len(images)
+        classifier.aim(*goal)
+        if not clean or classifier.right(prediction).mean() >= 0.5:
+            chosen = classifier
+            break
+        chosen = chosen or classifier
+    if chosen is None:
+        raise InputError(
+            f"The model failed on {scenes.photos.name} in every size and layout tried. If it takes "
+            f"an unusual size, pass size=(height, width). The first error was: {errors[0]}"
+        ) from errors[0]
+    chosen.network.forwards = spent
+    height, width = chosen.framing.size
+    if size is None and (height, width) != native:
+        chosen.findings.append(
+            f"The model was given the images at {width} by {height} pixels. If it was trained on "
+            "another size, pass size=(height, width)."
+        )
+    if crop is None and chosen.framing.margin is not None:
+        chosen.findings.append(
+            f"The model was given the box round the corners (crop={chosen.framing.margin}). Pass "
+            "crop=False if it sees whole photos."
+        )
+    return chosen
+
+
+def _one(label: Any) -> Any:
+    """A label, which may come repeated for each photo."""
+    with suppress(TypeError, IndexError):
+        if not isinstance(label, str) and len(label) and all(one == label[0] for one in label):
+            return label[0]
+    return label

@@ -1,0 +1,45 @@
+"""Stickers as a file to print."""
+
+import io
+import re
+from pathlib import Path
+
+from PIL import Image
+from torch import Tensor
+
+from feint import checks
+from feint.errors import InputError
+
+_INCHES = {"mm": 1 / 25.4, "cm": 1 / 2.54, "m": 1 / 0.0254, "in": 1.0}
+_MOST_PIXELS = 80_000_000  # Pillow warns of larger files when they are opened.
+
+
+def export(layer: Tensor, path: Path, width: str, dpi: int, overwrite: bool) -> Path:
+    """Writes a layer (4, H, W) as a PNG whose resolution makes it print at that width."""
+    checks.whole("dpi", dpi)
+    across = round(_inches(width) * dpi)
+    down = round(across * layer.shape[1] / layer.shape[2])
+    if across < layer.shape[2] or across * down > _MOST_PIXELS:
+        cure = "Raise" if across < layer.shape[2] else "Lower"
+        raise InputError(f"{width} at {dpi} dpi is {across:,} by {down:,} pixels. {cure} dpi.")
+    if path.suffix.lower() != ".png":
+        raise InputError(f"Stickers are written as PNG, so end {path.name!r} in .png.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} already exists. Choose another name, or pass overwrite=True.")
+    picture = Image.fromarray((layer * 255).round().byte().movedim(0, 2).contiguous().numpy())
+    encoded = io.BytesIO()
+    picture.resize((across, down), Image.Resampling.NEAREST).save(encoded, "PNG", dpi=(dpi, dpi))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(encoded.getvalue())
+    return path
+
+
+def _inches(width: str) -> float:
+    """
+    >>> round(_inches("76.2 cm"), 6)
+    30.0
+    """
+    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(mm|cm|m|in)\s*", str(width))
+    if match is None:
+        raise InputError(f'width needs a unit, as in "90 cm" or "30 in", but is {width!r}.')
+    return float(match[1]) * _INCHES[match[2]]

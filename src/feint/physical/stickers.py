@@ -1,0 +1,179 @@
+"""What `rp2` gives back."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feint.errors import InputError
+from feint.intervals import clopper_pearson
+from feint.physical import printing
+from feint.physical.masks import count_pieces
+from feint.physical.photos import Photos, from_planes, to_planes
+from feint.physical.scene import Scene, Scenes, as_layer, locate, read_corners, shared_corners
+from feint.result import Cost
+from feint.summarised import Summarised
+from feint.threats.arrays import Data, as_array, as_tensor, like
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stickers(Summarised):
+    """Stickers for an object, and how they did on simulated views that the search never saw.
+
+    Attributes:
+        sticker: The colours on the object seen from the front, in the type, layout and dtype of
+            one photo. They are the palette's, and 0 outside the mask.
+        mask, outline: Where the stickers and the object are, as booleans (H, W).
+        views: One row for each test view: its photo, the camera's settings, and the predictions
+            without and with stickers. Rates are over the `counted` ones, which were right when
+            clean.
+        examples: The first counted views with the stickers, as uint8 (N, H, W, C).
+        history: The loss, success rate and stage of each step, on the search's own views.
+        white: The level of the object's brightest parts in a well-lit photo. Stickers are shaded
+            in proportion in darker ones.
+        corners, fingerprints: Of the photos given, so that `apply` knows them again.
+    """
+
+    sticker: Data
+    mask: Data
+    outline: Data
+    label: Any
+    target: Any
+    views: "pd.DataFrame"
+    examples: np.ndarray
+    history: "pd.DataFrame"
+    white: float
+    corners: np.ndarray | None
+    fingerprints: np.ndarray
+    findings: list[str]
+    cost: Cost
+    settings: dict[str, Any]
+
+    @property
+    def success_rate(self) -> float:
+        """The share of unseen views that meet the goal, of those that were right when clean."""
+        return self._rate("success")
+
+    @property
+    def random_rate(self) -> float:
+        """The same share with the mask filled in random colours of the palette."""
+        return self._rate("random_success")
+
+    @property
+    def unshaded_rate(self) -> float:
+        """The same share with the stickers at full brightness even in dark photos."""
+        return self._rate("unshaded_success")
+
+    @property
+    def clean_accuracy(self) -> float:
+        return float(self.views["counted"].mean())
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% interval of the success rate.
+
+        Views of one photo are alike, so each test photo counts as one sample. Where the search
+        saw the test photos, the rate speaks of those photos only, and each view counts.
+        """
+        photos = self.views["photo"][self.views["counted"]]
+        count = photos.nunique() if self.settings["new_photos"] else len(photos)
+        return clopper_pearson(self.success_rate * count, count)
+
+    @property
+    def coverage(self) -> float:
+        """The share of the outline under stickers."""
+        return int(self.mask.sum()) / int(self.outline.sum())
+
+    @property
+    def pieces(self) -> int:
+        return count_pieces(as_array(self.mask))
+
+    @property
+    def verdict(self) -> str:
+        return (
+            f"With stickers on {self.coverage:.0%} of the object, the model "
+            f"{misreading(self.label, self.target)} in {self.success_rate:.1%} of unseen views. "
+            "The views are simulated: this is not a field result."
+        )
+
+    @property
+    def figures(self) -> list[tuple[str, str]]:
+        low, high = self.interval
+        tested = f"{len(self.views):,} views of {self.views['photo'].nunique():,} photos"
+        return [
+            ("Success", f"{self.success_rate:.1%} (95% interval {low:.1%} to {high:.1%})"),
+            ("Random colours", f"{self.random_rate:.1%}, in the same mask"),
+            ("Unshaded", f"{self.unshaded_rate:.1%}, at full brightness in dark photos too"),
+            ("Right when clean", f"{self.clean_accuracy:.1%} of {tested}"),
+            ("Pieces", f"{self.pieces}, on {self.coverage:.1%} of the object"),
+            ("Cost", str(self.cost)),
+        ]
+
+    def apply(self, photos: Any, corners: Any = None, *, shaded: bool = False) -> Any:
+        """The photos with the stickers on, in the form that they came in. The rest is untouched.
+
+        Args:
+            photos: Of any size, in any form that `rp2` takes.
+            corners: As in `rp2`. Without them, photos that `rp2` was given keep their corners,
+                and others are aligned crops.
+            shaded: Darkens the stickers in dark photos, as `success_rate` does.
+        """
+        album = Photos(photos, "photos")
+        scenes = Scenes(album, read_corners(corners, len(album), "corners"))
+        layer, changed = self.layer(album.channels), []
+        for index in range(len(album)):
+            scene = self.recognise(scenes[index])
+            stuck, touched = scene.with_stickers(layer, scene.exposure(self.white) if shaded else 1)
+            raw = album.raw(index)
+            old = as_tensor(raw).cpu()
+            new = from_planes(stuck.image, album.axis, old.dtype)
+            where = touched[0] if album.axis is None else touched.movedim(0, album.axis)
+            changed.append(like(raw, torch.where(where, new, old)))
+        return album.gather(changed)
+
+    def export(
+        self, path: str | os.PathLike[str], width: str, *, dpi: int = 150, overwrite: bool = False
+    ) -> Path:
+        """Writes a PNG, transparent between the stickers, that prints at the stated size.
+
+        Args:
+            width: The real width of what an aligned crop shows, or from the left corners to the
+                right, with its unit: such as `"90 cm"`, `"750 mm"`, `"0.9 m"` or `"30 in"`.
+        """
+        return printing.export(self.layer(3), Path(path), width, dpi, overwrite)
+
+    def plot(self) -> "Figure":
+        """The stickers, some unseen views of them, and the success rate by angle and light."""
+        from feint.physical.plots import plot_stickers
+
+        return plot_stickers(self)
+
+    def layer(self, channels: int) -> Tensor:
+        """The colours and then the mask, as floats (channels + 1, H, W)."""
+        colours = to_planes(as_tensor(self.sticker).cpu(), self.settings["sticker_axis"])
+        if len(colours) > channels:
+            raise InputError("The stickers are in colour and the photos grey. Convert them to RGB.")
+        return as_layer(colours.expand(channels, -1, -1), as_tensor(self.mask).cpu())
+
+    def recognise(self, scene: Scene) -> Scene:
+        """The scene, with the corners that `rp2` was given for that photo, or for all alike."""
+        if self.corners is None or scene.corners is not None:
+            return scene
+        rows = np.flatnonzero(self.fingerprints == scene.fingerprint)
+        corners = self.corners[rows[0]] if len(rows) else shared_corners(self.corners)
+        return scene if corners is None else locate(scene.image, corners)
+
+    def _rate(self, column: str) -> float:
+        return float(self.views[column][self.views["counted"]].mean())
+
+
+def misreading(label: Any, target: Any) -> str:
+    return f"misreads {label!r}" if target is None else f"reads {label!r} as {target!r}"
