@@ -1,8 +1,7 @@
 """The user's model as a camera feeds it: at its own input size, layout and framing."""
 
-import math
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,16 +15,18 @@ from feint.models.borrowing import Loan, seeded
 from feint.models.network import Network
 from feint.options import Options
 from feint.physical.framing import Framing, framings
-from feint.physical.geometry import size_of, typical
+from feint.physical.geometry import at_most, size_of, typical
 from feint.physical.photos import Photos
 from feint.physical.scene import Scene, Scenes
 from feint.result import Cost
 from feint.threats import Linf
+from feint.threats.arrays import as_array
 from feint.threats.space import Space
 
 NO_ANSWER = -1  # the prediction where the model gives NaN
 
-_PROBES = 16
+_PROBES, _PROBE_SIDE = 16, 1024
+_USUAL_SIDE = 224  # Once a model has accepted some size, no costlier one than this is tried.
 
 
 class Classifier:
@@ -120,7 +121,8 @@ def borrowed(options: Options) -> Iterator[Loan]:
     """Leaves the model and the global random state as found, whatever the caller's grad mode."""
     if options.queries is not None:
         raise InputError("queries caps the passes of one sample's search, and has no meaning here.")
-    with torch.inference_mode(False), torch.no_grad(), Loan() as loan, seeded(options.seed):
+    seed = int(np.random.SeedSequence([options.seed, 1]).generate_state(1)[0])
+    with torch.inference_mode(False), torch.no_grad(), Loan() as loan, seeded(seed):
         yield loan
 
 
@@ -141,18 +143,21 @@ def connect(
     accepts. Photos that are not `clean` may well be misread, so only acceptance counts for them.
     """
     rows = np.unique(np.linspace(0, len(scenes) - 1, _PROBES).round().astype(int))
-    probes = [scenes[row] for row in rows]
-    native = typical([size_of(probe.image) for probe in probes])
+    probes, sizes = [], []
+    for scene in (scenes[row] for row in rows):
+        sizes.append(size_of(scene.image))
+        probes.append(scene.framed(at_most(sizes[-1], _PROBE_SIDE), None))
+    native = typical(sizes)
     chosen, errors, spent = None, [], 0
-    for framing in framings(model, probes[0], scenes.photos.axis, native, size, crop):
-        if chosen is not None and math.prod(framing.size) > math.prod(chosen.framing.size):
+    for framing in framings(model, probes[0], scenes.photos.likely_axis, native, size, crop):
+        if chosen is not None and max(framing.size) > max(*chosen.framing.size, _USUAL_SIDE):
             continue
         classifier = Classifier(model, framing, scenes.photos, loan, options)
         images = torch.stack([classifier.frame(probe).image for probe in probes])
         try:
             prediction = classifier.predict(images)[0]
         except Exception as error:  # A model may refuse a shape in any way.
-            errors.append(error)
+            errors.append(error.__cause__ or error)
             continue
         spent += len(images)
         classifier.aim(*goal)
@@ -182,7 +187,5 @@ def connect(
 
 def _one(label: Any) -> Any:
     """A label, which may come repeated for each photo."""
-    with suppress(TypeError, IndexError):
-        if not isinstance(label, str) and len(label) and all(one == label[0] for one in label):
-            return label[0]
-    return label
+    values = as_array(label).ravel()
+    return values[0] if len(values) > 1 and (values == values[0]).all() else label

@@ -83,7 +83,8 @@ class Design:
         boxes, direction = cutter.strongest(opacity), _Adam(0, 1)
         for left in self._stage("edges", until=0.55):
             with torch.enable_grad():
-                self._step(cutter.cover(boxes.requires_grad_()), exploring=True)
+                opacity = cutter.cover(boxes.requires_grad_())
+            self._step(opacity, exploring=True)
             assert boxes.grad is not None
             slope = cutter.at_equal_area(boxes, boxes.grad)
             boxes = cutter.balanced(boxes - _EDGE_STEP * left * direction(slope))

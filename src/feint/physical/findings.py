@@ -7,8 +7,8 @@ if TYPE_CHECKING:
 
 NEVER_RIGHT = (
     "The model reads no clean view of the test photos as {label!r}, so there is nothing to attack. "
-    "Check the label and the model's input size, and move any standardisation into the model "
-    "with feint.normalized(model, mean, std)."
+    "Check the label and the model's input size. It is given floats in [0, 1], so move any "
+    "standardisation into it with feint.normalized(model, mean, std)."
 )
 SELDOM_RIGHT = (
     "The model is right on only {share:.0%} of the clean images, and only those count. Check the "

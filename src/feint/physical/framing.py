@@ -11,7 +11,7 @@ from feint.errors import InputError
 from feint.physical.geometry import Size, size_of
 from feint.physical.scene import Scene
 
-_USUAL_SIDES = (224, 32, 64, 28, 48, 96, 128, 256, 299, 384)
+_USUAL_SIDES = (224, 32, 64, 28, 48, 96, 128, 256, 299, 384, 112, 40, 24, 16)
 _LONGEST_GUESS = 640  # Larger photos reach the model unshrunk only if `size` says so.
 _MARGINS = (0.0, 0.15)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from feint.errors import InputError
 from feint.threats.arrays import as_array
 
-_DEFAULT_LEVELS = (16, 90, 166, 240)  # Ink is never quite black, nor paper quite white.
+_DEFAULT_LEVELS = (12, 89, 166, 243)  # Ink is never quite black, nor paper quite white.
 _MOST_COLOURS = 1024
 _LUMA = (0.299, 0.587, 0.114)
 

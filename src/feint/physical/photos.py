@@ -87,6 +87,11 @@ class Photos:
     def dtype(self) -> torch.dtype:
         return as_tensor(self.template[:1]).dtype
 
+    @property
+    def likely_axis(self) -> int | None:
+        """Where a model is likeliest to take channels. Only arrays and tensors say so."""
+        return self.axis if isinstance(self._items[0], Tensor | np.ndarray) else 0
+
     def gather(self, changed: Sequence[Data]) -> Any:
         """Changed photos, held as the given ones were. Files come back as arrays."""
         changed = [

@@ -35,7 +35,7 @@ class Cutter:
         self.budget = self._most_pixels / float(self._pixels.float().mean())
         for self._least in range(3 if min(grid) >= 24 else 2, 0, -1):
             largest = self._least**2 * int(self._pixels.max())
-            if largest <= self._most_pixels and self._places((self._least,) * 2).any():
+            if largest <= self._most_pixels and _places(self.allowed, self._least).any():
                 break
         else:
             raise InputError(
@@ -54,7 +54,7 @@ class Cutter:
     def strongest(self, opacity: Tensor) -> Tensor:
         """Squares over the regions where the opacity is greatest, one after the other."""
         side = max(self._least, min(int(math.sqrt(self.budget / self._count)), *opacity.shape))
-        while not (places := self._places((side, side))).any():
+        while not (places := _places(self.allowed, side)).any():
             side -= 1
         left_over, boxes = opacity.clone(), []
         for _ in range(self._count):
@@ -74,52 +74,48 @@ class Cutter:
         )
         return (rows.T @ columns).clamp(max=1) * self.allowed
 
-    @staticmethod
-    def at_equal_area(boxes: Tensor, slope: Tensor) -> Tensor:
-        """The part of a gradient that leaves the boxes' total area as it is."""
-        sides = (boxes[:, 2:] - boxes[:, :2]).flip(1)
-        growth = torch.cat([-sides, sides], 1)
-        return slope - growth * (slope * growth).sum() / growth.square().sum()
+    def at_equal_area(self, boxes: Tensor, slope: Tensor) -> Tensor:
+        """The part of a gradient that leaves the covered area as it is."""
+        with torch.enable_grad():
+            (growth,) = torch.autograd.grad(self.cover(boxes).sum(), boxes)
+        return slope - growth * (slope * growth).sum() / growth.square().sum().clamp(min=1e-6)
 
     def balanced(self, boxes: Tensor) -> Tensor:
-        """The boxes, with all sides changed alike so that their areas add up to the budget."""
-        middles, sides = self._split(boxes)
-        sides = (sides + (self.budget - sides.prod(1).sum()) / sides.sum()).clamp(min=self._least)
-        return torch.cat([middles - sides / 2, middles + sides / 2], 1)
+        """The boxes, with all sides changed alike so that they cover about the budget."""
+        half_perimeter = (boxes[:, 2:] - boxes[:, :2]).sum().clamp(min=1)
+        return self._grown(boxes, float((self.budget - self.cover(boxes).sum()) / half_perimeter))
+
+    def _whole(self, boxes: Tensor) -> Tensor:
+        """The cells under the rounded boxes, trimmed to the object and rid of slivers."""
+        side = self._least
+        starts = _places(self.cover((boxes + 0.5).floor()) > 0, side)
+        padded = functional.pad(starts[None].float(), [side - 1] * 4)
+        return functional.max_pool2d(padded, side, 1)[0] > 0
 
     def cut(self, boxes: Tensor) -> Tensor:
         """The largest mask of whole cells near the boxes that keeps every limit, in pixels."""
-        middles, sides = self._split(boxes)
-        for growth in torch.arange(1, -float(sides.max()), -0.05):
-            mask = torch.zeros_like(self.allowed)
-            complete = True
-            for middle, size in zip(middles, (sides + growth).round(), strict=True):
-                larger = mask | self._whole_box(middle, size)
-                fits = int(self._pixels[larger].sum()) <= self._most_pixels
-                mask, complete = larger if fits else mask, complete and fits
-            if complete:
-                break
-        return mask.flatten()[self._cell_of]
+        for count in range(len(boxes), 0, -1):
+            low, high, best = -float(_GRID), 1.0, torch.zeros_like(self.allowed)
+            while high - low > 0.01:
+                growth = (low + high) / 2
+                mask = self._whole(self._grown(boxes[:count], growth))
+                if int(self._pixels[mask].sum()) <= self._most_pixels:
+                    low, best = growth, mask
+                else:
+                    high = growth
+            if best.any():
+                return best.flatten()[self._cell_of]
+        start = _places(self.allowed, self._least).nonzero()[:1]
+        return self._whole(torch.cat([start, start + self._least], 1)).flatten()[self._cell_of]
 
-    def _whole_box(self, middle: Tensor, size: Tensor) -> Tensor:
-        """The nearest box on the object, shortened if it fits nowhere."""
-        sides = size.clamp(min=self._least).minimum(torch.tensor(self.allowed.shape)).int().tolist()
-        while not (places := self._places((sides[0], sides[1]))).any():
-            sides[sides.index(max(sides))] -= 1
-        starts = places.nonzero()
-        top, left = starts[
-            (starts + torch.tensor(sides) / 2 - middle).norm(dim=1).argmin()
-        ].tolist()
-        box = torch.zeros_like(self.allowed)
-        box[top : top + sides[0], left : left + sides[1]] = True
-        return box
+    def _grown(self, boxes: Tensor, growth: float) -> Tensor:
+        middles = (boxes[:, 2:] + boxes[:, :2]) / 2
+        sides = (boxes[:, 2:] - boxes[:, :2] + growth).clamp(min=self._least)
+        return torch.cat([middles - sides / 2, middles + sides / 2], 1)
 
-    def _places(self, size: tuple[int, ...]) -> Tensor:
-        """The top left cells from which a box of that size stays on the object."""
-        if min(side - wanted for side, wanted in zip(self.allowed.shape, size, strict=True)) < 0:
-            return torch.zeros(0, dtype=torch.bool)
-        return functional.avg_pool2d((~self.allowed)[None].float(), size, 1)[0] == 0
 
-    def _split(self, boxes: Tensor) -> tuple[Tensor, Tensor]:
-        sides = (boxes[:, 2:] - boxes[:, :2]).clamp(min=self._least)
-        return (boxes[:, 2:] + boxes[:, :2]) / 2, sides
+def _places(region: Tensor, side: int) -> Tensor:
+    """The top left cells from which a square of that side stays in the region."""
+    if side > min(region.shape):
+        return torch.zeros(0, dtype=torch.bool)
+    return functional.max_pool2d((~region)[None].float(), side, 1)[0] == 0

@@ -44,7 +44,7 @@ def plot_stickers(stickers: "Stickers") -> Figure:
         if column:
             axes.tick_params(labelleft=False)
         else:
-            axes.set_ylabel("Success on simulated views")
+            axes.set_ylabel("Simulated success")
     figure.legend(
         *axes.get_legend_handles_labels(), loc="outside lower right", ncols=2, frameon=False
     )

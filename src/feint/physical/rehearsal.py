@@ -20,7 +20,7 @@ from feint.physical.views import Views
 
 _CLEAN_MARGIN = 8.0  # Logits are scaled to this typical margin, so their own scale does not matter.
 _CONFIDENCE = 2.0  # The log-odds at which a view counts as safely won.
-_UNSHADED = 0.25  # The light on a sticker is only an estimate, so this share of views ignores it.
+_UNSHADED = 0.1  # The light on a sticker is only an estimate, so this share of views ignores it.
 
 
 class Rehearsal:

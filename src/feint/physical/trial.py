@@ -16,7 +16,7 @@ from feint.physical.views import Shots, Views
 if TYPE_CHECKING:
     import pandas as pd
 
-EXAMPLES = 6
+_EXAMPLES = 6
 _BATCH_VALUES = 2**19
 
 
@@ -64,12 +64,13 @@ class Trial:
         stuck, with_random, unshaded = (torch.stack(frames) for frames in variants)
 
         prediction = self._predict(stuck)
-        settings, examples = [], []
+        settings = []
+        examples: list[Tensor] = []
         for place, shots in self._batches():
             settings.append(
                 torch.column_stack([shots.distance, shots.angles, shots.gain.mean(1), shots.blur])
             )
-            if len(examples) < EXAMPLES:
+            if len(examples) < _EXAMPLES:
                 examples += shots.take(stuck[self._photo[place]])[self.right[place]]
         names = ["distance", "yaw", "pitch", "roll", "light", "blur"]
         table = pd.DataFrame(
@@ -84,7 +85,7 @@ class Trial:
                 "unshaded_success": classifier.fooled(self._predict(unshaded)),
             }
         )
-        return table, (torch.stack(examples[:EXAMPLES]) * 255).round().byte().movedim(1, 3).numpy()
+        return table, (torch.stack(examples[:_EXAMPLES]) * 255).round().byte().movedim(1, 3).numpy()
 
     def _batches(self) -> Iterator[tuple[slice, Shots]]:
         """The same shots at every call."""
