@@ -16,7 +16,7 @@ _HOMES = {
     "result": ("Result",),
     "threats": ("L0", "L1", "L2", "Columns", "Linf", "Pixels", "norm"),
 }
-_TOPICS = ("attacks", "autodiff")
+_TOPICS = ("attacks", "autodiff", "physical")
 __all__ = [
     "L0",
     "L1",
@@ -35,12 +35,13 @@ __all__ = [
     "load",
     "norm",
     "normalized",
+    "physical",
     "save",
     "verify",
 ]
 
 if TYPE_CHECKING:
-    from feint import attacks, autodiff
+    from feint import attacks, autodiff, physical
     from feint.api import attack, evaluate, verify
     from feint.errors import FeintWarning, InputError
     from feint.models.normalize import normalized
