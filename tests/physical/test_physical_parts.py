@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import ndimage
-from sign_cases import mean_colour
+from sign_cases import as_bytes, mean_colour, signs
 
 from feint import InputError, physical
 from feint.physical import geometry
@@ -91,6 +91,26 @@ def test_a_folder_is_read_in_number_order_and_only_where_needed(tmp_path):
     )
     assert drive.predictions.tolist() == names
     drive.plot().savefig(tmp_path / "plot.png", dpi=30)  # The label is no valid formula.
+
+
+def test_a_model_that_gives_only_labels_can_be_driven_past_but_not_attacked():
+    def model(x):
+        return np.array(["red", "green", "blue"])[mean_colour(x).argmax(1).numpy()]
+
+    drive = physical.drive_by(model, film([0] + [2] * 40 + [1]), "red", "blue", every=1)
+    assert drive.predictions.tolist() == ["red"] + ["blue"] * 40 + ["green"]
+    assert drive.success_rate == 40 / 42 and (drive.frames["confidence"] == 1).all()
+    with pytest.raises(InputError, match="needs gradients"):
+        physical.rp2(model, film([0]), "red", "blue")
+
+
+def test_a_scikit_learn_model_of_pixels_gets_stickers():
+    from sklearn.linear_model import LogisticRegression
+
+    x = as_bytes(torch.cat([signs(0, 10), signs(1, 10)])) / 255
+    model = LogisticRegression().fit(x.reshape(20, -1), ["bar"] * 10 + ["post"] * 10)
+    stickers = physical.rp2(model, x[:10], "bar", "post", steps=20)
+    assert set(model.predict(stickers.apply(x[:10]).reshape(10, -1))) == {"post"}
 
 
 def test_an_approach_gains_detail_and_keeps_the_photos_form():

@@ -141,6 +141,16 @@ def test_stickers_follow_the_corners_of_a_small_object_in_a_scene():
         assert torch.allclose(scene[:, y : y + 16, x : x + 16], stickers.apply(photo), atol=1e-6)
 
 
+def test_one_misread_photo_does_not_send_the_search_to_another_size():
+    def model(x):
+        return mean_colour(x) * torch.tensor([1.0, 1.0 if x.shape[-1] == 32 else 9.0, 1.0])
+
+    photos = torch.tensor([0.8, 0.3, 0.3])[:, None, None].expand(4, 3, 50, 50)
+    assert quick(model, photos, steps=1).settings["size"] == [32, 32]
+    with pytest.raises(feint.InputError, match="input size"):
+        quick(model, photos[0])
+
+
 def test_untargeted_on_one_grey_photo():
     def model(x):
         return x.mean((1, 2, 3)) - 0.5

@@ -12,10 +12,10 @@ from feint import __version__
 from feint.errors import InputError
 from feint.goal import Labels
 from feint.models.borrowing import Loan, seeded
-from feint.models.network import Network
+from feint.models.kinds import adapt, recognise
 from feint.options import Options
 from feint.physical.framing import Framing, framings
-from feint.physical.geometry import at_most, size_of, typical
+from feint.physical.geometry import Size, at_most, size_of, typical
 from feint.physical.photos import Photos
 from feint.physical.scene import Scene, Scenes
 from feint.result import Cost
@@ -26,16 +26,21 @@ from feint.threats.space import Space
 NO_ANSWER = -1  # the prediction where the model gives NaN
 
 _PROBES, _PROBE_SIDE = 16, 1024
-_USUAL_SIDE = 224  # Once a model has accepted some size, no costlier one than this is tried.
 
 
 class Classifier:
     """A model with its framing and the goal. Images are float (N, C, H, W) throughout."""
 
     def __init__(
-        self, model: Any, framing: Framing, photos: Photos, loan: Loan, options: Options
+        self,
+        model: Any,
+        framing: Framing,
+        photos: Photos,
+        labels: Labels,
+        loan: Loan,
+        options: Options,
     ) -> None:
-        self.framing, self.options = framing, options
+        self.framing, self.options, self._labels = framing, options, labels
         self.findings: list[str] = []
         blank = self.laid_out(torch.zeros(1, photos.channels, *framing.size))
         if isinstance(photos.template, Tensor):
@@ -43,42 +48,35 @@ class Classifier:
             space = Space(blank.to(photos.template.device, exact), Linf())
         else:
             space = Space(blank.numpy(), Linf())
-        self.network = Network(
-            model,
-            space,
-            loan,
-            device=options.device,
-            batch_size=options.batch_size,
-            outputs=options.outputs,
-            threshold=options.threshold,
-        )
+        self.network = adapt(model, space, loan, options)
+        self.network.expect(*labels.expected)
 
     def frame(self, scene: Scene) -> Scene:
         return scene.framed(self.framing.size, self.framing.margin)
 
     def laid_out(self, images: Tensor) -> Tensor:
         axis = self.framing.axis
-        return images[:, 0] if axis is None else images.movedim(1, -1) if axis else images
+        images = images[:, 0] if axis is None else images.movedim(1, -1) if axis else images
+        return images.flatten(1) if self.framing.flat else images
 
     def points(self, images: Tensor) -> Tensor:
         return self.laid_out(images).flatten(1).to(self.network.device, self.network.dtype)
 
     def predict(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The user's own model's class indices and logits, on the CPU."""
-        scores, logits = self.network.scores(self.points(images))
-        prediction = self.network.reading.predict(scores)
+        scores, logits, prediction = self.network.answer(self.points(images))
         return prediction.masked_fill(scores.isnan().any(1), NO_ANSWER).cpu(), logits.cpu()
 
-    def aim(self, label: Any, target: Any) -> None:
-        """Finds the labels among the model's classes, once it has been called."""
-        if label is None:
-            raise InputError("label is the object's true class, and cannot be None.")
-        try:
-            labels = Labels(1, _one(label), _one(target), self.options.classes)
-            labels.bind(self.network.reading.class_count)
-        except InputError as error:
-            raise InputError(f"With label={label!r} and target={target!r}: {error}") from None
-        self.classes, self.goal = labels.classes, labels.goal(slice(1), torch.zeros(1))
+    def aim(self) -> None:
+        """Finds the label and target among the model's classes, once it has been called."""
+        self._labels.bind(self.network.reading.class_count, self.network.classes)
+        self.goal = self._labels.goal(slice(1), torch.zeros(1))
+
+    @property
+    def classes(self) -> np.ndarray:
+        """The label of each class. A model that gives only labels may show more as it goes."""
+        named, own = self._labels.classes, self.network.classes
+        return named if own is None else np.concatenate([named, own[len(named) :]])
 
     def fooled(self, prediction: Tensor) -> np.ndarray:
         return (self.goal.met_by(prediction) & (prediction != NO_ANSWER)).numpy()
@@ -103,6 +101,7 @@ class Classifier:
     @property
     def settings(self) -> dict[str, Any]:
         margin, threshold = self.framing.margin, self.options.threshold
+        outputs = "probabilities" if self.network.reading.probabilities else "logits"
         return {
             "size": list(self.framing.size),
             "crop": False if margin is None else margin,
@@ -110,7 +109,7 @@ class Classifier:
             "device": str(self.network.device),
             "batch_size": int(self.network.batch_size),
             "precision": "fast" if self.network.has_half_copy else "full",
-            "outputs": "probabilities" if self.network.reading.probabilities else "logits",
+            "outputs": outputs if "scores" in self.network.offers else "labels",
             "threshold": threshold and float(threshold),
             "versions": {"feint": __version__, "torch": str(torch.__version__)},
         }
@@ -142,6 +141,9 @@ def connect(
     That is the first framing under which it gets most of them right, or else the first that it
     accepts. Photos that are not `clean` may well be misread, so only acceptance counts for them.
     """
+    if goal[0] is None:
+        raise InputError("label is the object's true class, and cannot be None.")
+    model, labels = recognise(model), Labels(1, _one(goal[0]), _one(goal[1]), options.classes)
     rows = np.unique(np.linspace(0, len(scenes) - 1, _PROBES).round().astype(int))
     probes, sizes = [], []
     for scene in (scenes[row] for row in rows):
@@ -150,17 +152,17 @@ def connect(
     native = typical(sizes)
     chosen, errors, spent = None, [], 0
     for framing in framings(model, probes[0], scenes.photos.likely_axis, native, size, crop):
-        if chosen is not None and max(framing.size) > max(*chosen.framing.size, _USUAL_SIDE):
+        if chosen is not None and not _worth_trying(framing.size, chosen.framing.size, len(probes)):
             continue
-        classifier = Classifier(model, framing, scenes.photos, loan, options)
-        images = torch.stack([classifier.frame(probe).image for probe in probes])
+        images = torch.stack([probe.framed(framing.size, framing.margin).image for probe in probes])
         try:
+            classifier = Classifier(model, framing, scenes.photos, labels, loan, options)
             prediction = classifier.predict(images)[0]
         except Exception as error:  # A model may refuse a shape in any way.
             errors.append(error.__cause__ or error)
             continue
         spent += len(images)
-        classifier.aim(*goal)
+        classifier.aim()
         if not clean or classifier.right(prediction).mean() >= 0.5:
             chosen = classifier
             break
@@ -170,6 +172,7 @@ def connect(
             f"The model failed on {scenes.photos.name} in every size and layout tried. If it takes "
             f"an unusual size, pass size=(height, width). The first error was: {errors[0]}"
         ) from errors[0]
+    chosen.aim()  # A later framing may have bound the labels otherwise.
     chosen.network.forwards = spent
     height, width = chosen.framing.size
     if size is None and (height, width) != native:
@@ -183,6 +186,14 @@ def connect(
             "crop=False if it sees whole photos."
         )
     return chosen
+
+
+def _worth_trying(size: Size, accepted: Size, probes: int) -> bool:
+    """Whether to look past a size that the model accepts but misreads.
+
+    A photo or two would be right at some size by luck, and large sizes are costly to try.
+    """
+    return size == accepted or (probes >= 4 and max(size) <= max(*accepted, 224))
 
 
 def _one(label: Any) -> Any:

@@ -44,7 +44,7 @@ def drive_by(
     """Classifies frames 0, `every`, 2 `every` and so on of a film, rounded to 8 bits.
 
     Args:
-        model: A network or function that takes floats in [0, 1]. It needs no gradients.
+        model: A network or function that takes floats in [0, 1]. It may give only labels.
         frames: In order, in any form that `rp2` takes photos in, or from `approach`. A folder is
             ordered by the numbers in its files' names, and only the frames needed are read.
         label, target: The object's true class, and the one aimed at. By default, any wrong one.
@@ -128,7 +128,8 @@ def _table(
 ) -> "pd.DataFrame":
     import pandas as pd
 
-    goal, probabilities = classifier.goal, logits.softmax(1).numpy()
+    goal, scored = classifier.goal, "scores" in classifier.network.offers
+    probabilities = (logits.softmax(1) if scored else logits).numpy()  # Labels come one-hot.
     columns = {
         "frame": np.arange(len(prediction)) * every,
         "prediction": classifier.named(prediction),

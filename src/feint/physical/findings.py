@@ -7,15 +7,20 @@ if TYPE_CHECKING:
 
 NEVER_RIGHT = (
     "The model reads no clean view of the test photos as {label!r}, so there is nothing to attack. "
-    "Check the label and the model's input size. It is given floats in [0, 1], so move any "
+    "Check the label, and pass the model's input size as size. It gets floats in [0, 1]: move any "
     "standardisation into it with feint.normalized(model, mean, std)."
+)
+NEEDS_GRADIENTS = (
+    "RP2 needs gradients, and this model gives none. Pass the PyTorch network itself, or make the "
+    "stickers on a stand-in and test them on this model with "
+    "physical.drive_by(model, photos, label, target, every=1, stickers=stickers)."
 )
 SELDOM_RIGHT = (
     "The model is right on only {share:.0%} of the clean images, and only those count. Check the "
     "label, the preprocessing and the model's input size."
 )
 SAME_PHOTOS = (
-    "{familiar} of the {count} test photos also shaped the stickers. Their views are new, but the "
+    "Test photos also shaped the stickers ({familiar} of {count}). Their views are new, but the "
     "rate on other photos may be lower: pass some as test."
 )
 TEST_WITHOUT_CORNERS = (

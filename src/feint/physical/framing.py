@@ -1,6 +1,7 @@
 """The ways in which a model might take a photo, the likeliest first."""
 
 from dataclasses import dataclass
+from itertools import product
 from numbers import Integral
 from typing import Any
 
@@ -23,11 +24,13 @@ class Framing:
     Attributes:
         margin: Around the object's box, as a share of it. `None` keeps the whole photo.
         axis: Where the model takes the channels: 0, -1, or `None` for no such axis.
+        flat: Whether it takes each image as one row, as scikit-learn's estimators do.
     """
 
     size: Size
     margin: float | None
     axis: int | None
+    flat: bool
 
 
 def framings(
@@ -37,7 +40,8 @@ def framings(
     sizes = _likely_sizes(model, native) if size is None else [read_size(size)]
     axes = dict.fromkeys([axis, 0, -1])
     margins = _likely_margins(scene) if crop is None else [_read_margin(crop, scene)]
-    return [Framing(size, margin, axis) for size in sizes for axis in axes for margin in margins]
+    choices = product(sizes, (False, True), axes, margins)
+    return [Framing(size, margin, axis, flat) for size, flat, axis, margin in choices]
 
 
 def read_size(size: Any) -> Size:

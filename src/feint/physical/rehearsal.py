@@ -10,9 +10,9 @@ from torch.nn import functional
 from feint.attacks.objectives import LogOdds
 from feint.errors import InputError
 from feint.goal import Goal
+from feint.models.adapter import Modes
 from feint.models.bridging import Bridge
-from feint.models.network import Modes
-from feint.physical import geometry
+from feint.physical import findings, geometry
 from feint.physical.classifier import Classifier
 from feint.physical.geometry import Size
 from feint.physical.scene import Scene, stick
@@ -89,6 +89,8 @@ class Rehearsal:
 
     def _prepare(self) -> None:
         classifier, network = self._classifier, self._classifier.network
+        if "gradients" not in network.offers:
+            raise InputError(findings.NEEDS_GRADIENTS)
         images = self._images[:: max(1, len(self._images) // self.count)]
         logits = classifier.predict(images)[1].to(self.device)
         first, second = logits.topk(2).values.unbind(1)
@@ -108,11 +110,7 @@ class Rehearsal:
             except InputError as error:
                 refusal = error
         if refusal is not None:
-            raise InputError(
-                "RP2 needs gradients, and the model fails on a tensor that requires them. Pass "
-                "the PyTorch network itself, or make the stickers on a stand-in and test them on "
-                "this model with physical.drive_by(model, photos, ..., every=1, stickers=stickers)."
-            ) from refusal
+            raise InputError(findings.NEEDS_GRADIENTS) from refusal
         self._modes = ()
 
     def _gradient(self, points: Tensor, saturating: bool = True) -> tuple[Tensor, Tensor, Tensor]:

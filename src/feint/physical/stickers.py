@@ -107,7 +107,8 @@ class Stickers(Summarised):
     @property
     def figures(self) -> list[tuple[str, str]]:
         low, high = self.interval
-        tested = f"{len(self.views):,} views of {self.views['photo'].nunique():,} photos"
+        photos = self.views["photo"].nunique()
+        tested = f"{len(self.views):,} views of {photos:,} photo{'s' * (photos > 1)}"
         return [
             ("Success", f"{self.success_rate:.1%} (95% interval {low:.1%} to {high:.1%})"),
             ("Random colours", f"{self.random_rate:.1%}, in the same mask"),

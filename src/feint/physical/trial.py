@@ -64,6 +64,7 @@ class Trial:
         stuck, with_random, unshaded = (torch.stack(frames) for frames in variants)
 
         prediction = self._predict(stuck)
+        in_full_light = prediction if torch.equal(stuck, unshaded) else self._predict(unshaded)
         settings = []
         examples: list[Tensor] = []
         for place, shots in self._batches():
@@ -82,7 +83,7 @@ class Trial:
                 "counted": self.right,
                 "success": classifier.fooled(prediction),
                 "random_success": classifier.fooled(self._predict(with_random)),
-                "unshaded_success": classifier.fooled(self._predict(unshaded)),
+                "unshaded_success": classifier.fooled(in_full_light),
             }
         )
         return table, (torch.stack(examples[:_EXAMPLES]) * 255).round().byte().movedim(1, 3).numpy()
