@@ -137,12 +137,12 @@ def test_a_model_without_an_honest_gradient_gets_a_search_on_scores(kind, norm):
     assert survivors(hidden, x, y, threat, says="black-box") == (exact > threat.eps).sum()
 
 
-def test_scores_that_never_move_leave_samples_undecided():
+def test_scores_that_never_move_are_searched_as_labels():
     x = np.full((5, 40), 0.5)
     report = feint.evaluate(
         lambda b: np.eye(2)[(b.astype(float).sum(1) > 23.9).astype(int)], x, None, feint.Linf(0.1)
     )
-    assert not report.result.counts["survived"] and report.robust_accuracy == 0
+    assert report.result.counts["broken"] == 5 and "search on labels" in report.findings[-1]
 
 
 def test_nan_outputs_are_neither_a_success_nor_a_survivor():

@@ -180,7 +180,8 @@ def _smaller(region: Region, delta: Tensor, generator: Generator) -> Tensor:
         width = delta.shape[1]
         places = torch.arange(width, device=delta.device) - width * noise(column, generator)
         run = places % width < _between(1, width / 2 + 1, column, generator)
-        turned = torch.where(delta > 0, -radius, radius).where(run, delta)
+        corner = delta.where(luck < 0.25, delta.sign() * radius)
+        turned = torch.where(delta > 0, -radius, radius).where(run & (luck < 0.45), corner)
         redrawn = _redrawn(region.within(radius), delta, generator)
         return region.within(radius).clip(turned.where(luck < 0.5, redrawn))
     lessened = _some((delta != 0).to(delta), generator)

@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 from feint.attacks.coordinates import prune
@@ -29,8 +30,25 @@ def search_labels(search: Search, chosen: Tensor, queries: int) -> Tensor:
             method = HopSkipJump(1000, probes=min(40, 4 + search.attempt.shape[1]))
             method.walk(crossings, ball if ball.p == math.inf else L2Ball())
         search.progress.stage("Black-box search", 0.5)
+        if ball.p == math.inf:
+            _turn_over(crossings, min(search.attempt.shape[1], queries // 8))
         prune(crossings, queries * (1 if is_image else 4 if ball.p >= 2 else 7) // 10)
         crossings.finish()
     search.searched = searched
     enough = ~budget.starved | (budget.spent - before >= MINIMUM_QUERIES)
     return chosen & crossings.size.isfinite() & enough
+
+
+def _turn_over(crossings: Crossings, runs: int) -> None:
+    """Under Linf: from the ball's corner, tries each run of features at its other end (RayS)."""
+    search, region = crossings.search, crossings.region
+    places = torch.arange(region.origin.shape[1], device=region.origin.device)
+    run = places * max(1, runs) // len(places)
+    for turn in range(-1, runs):
+        if not len(rows := crossings.rows()):
+            return
+        radius = crossings.size[rows, None] * (1 - 1e-3)
+        corner = torch.where((crossings.delta[rows] > 0) != (run == turn), radius, -radius)
+        corner = region[rows].clip(corner)
+        if (met := crossings.meets(rows, corner)).any():
+            crossings.keep(rows[met], crossings.bisect(rows[met], corner[met], region.ball, 2**-7))

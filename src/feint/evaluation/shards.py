@@ -41,11 +41,12 @@ def on_ray(worker: Worker, indices: list[int], progress: Progress) -> Iterator[I
 
 
 def _connect(ray: Any, address: str) -> None:
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    # A local cluster would otherwise listen on every interface, and run whatever it is sent.
-    local = (
-        {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if address == "local" else {}
-    )
+    local = {"include_dashboard": False} if address == "local" else {}
+    if local:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        # Ray runs whatever it is sent. This keeps it to the loopback interface, also on Linux.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local)
     except (ConnectionError, ValueError) as error:
