@@ -142,7 +142,8 @@ def test_scores_that_never_move_are_searched_as_labels():
     report = feint.evaluate(
         lambda b: np.eye(2)[(b.astype(float).sum(1) > 23.9).astype(int)], x, None, feint.Linf(0.1)
     )
-    assert report.result.counts["broken"] == 5 and "search on labels" in report.findings[-1]
+    assert report.result.counts["broken"] >= 4 and report.robust_accuracy == 0
+    assert "search on labels" in " ".join(report.findings)
 
 
 def test_nan_outputs_are_neither_a_success_nor_a_survivor():

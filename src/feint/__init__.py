@@ -12,7 +12,9 @@ _HOMES = {
     "api": ("attack", "evaluate", "verify"),
     "errors": ("FeintWarning", "InputError"),
     "models.normalize": ("normalized",),
-    "report.report": ("Report", "load", "save"),
+    "report.page": ("save_page",),
+    "report.report": ("Report",),
+    "report.saving": ("load", "save"),
     "result": ("Result",),
     "threats": ("L0", "L1", "L2", "Columns", "Linf", "Pixels", "norm"),
 }
@@ -37,6 +39,7 @@ __all__ = [
     "normalized",
     "physical",
     "save",
+    "save_page",
     "verify",
 ]
 
@@ -45,7 +48,9 @@ if TYPE_CHECKING:
     from feint.api import attack, evaluate, verify
     from feint.errors import FeintWarning, InputError
     from feint.models.normalize import normalized
-    from feint.report.report import Report, load, save
+    from feint.report.page import save_page
+    from feint.report.report import Report
+    from feint.report.saving import load, save
     from feint.result import Result
     from feint.threats import L0, L1, L2, Columns, Linf, Pixels, norm
 

@@ -67,6 +67,7 @@ class Result:
         classes: The label of each class, in the order of the model's outputs.
         findings: What Feint noticed, in sentences.
         settings: The options, precision, batch size and versions that reproduce the run.
+        originals: The `rows` of a few examples and their `inputs`, for a gallery.
     """
 
     adversarial: Data = field(metadata=_PER_SAMPLE)
@@ -90,6 +91,7 @@ class Result:
     cost: Cost
     findings: list[str]
     settings: dict[str, Any]
+    originals: dict[str, Any] | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.status)

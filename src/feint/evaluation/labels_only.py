@@ -41,7 +41,7 @@ def search_labels(search: Search, chosen: Tensor, queries: int) -> Tensor:
 
 def _turn_over(crossings: Crossings, runs: int) -> None:
     """Under Linf: from the ball's corner, tries each run of features at its other end (RayS)."""
-    search, region = crossings.search, crossings.region
+    region = crossings.region
     places = torch.arange(region.origin.shape[1], device=region.origin.device)
     run = places * max(1, runs) // len(places)
     for turn in range(-1, runs):

@@ -1,5 +1,7 @@
 """Turns a finished search into a result, and says what there is to note about it."""
 
+import platform
+import sys
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,8 @@ from feint.result import Cost, Result
 from feint.threats.arrays import as_array
 from feint.threats.frames import listing
 from feint.threats.space import Space
+
+_SHOWN = 12
 
 
 def block_result(
@@ -81,12 +85,25 @@ def settings_of(search: Search, space: Space, options: Options) -> dict[str, Any
         "queries": options.queries and int(options.queries),
         "time_limit": options.time_limit and float(options.time_limit),
         "channel_axis": options.channel_axis,
-        "versions": {"feint": __version__, "torch": str(torch.__version__)},
+        "versions": {"feint": __version__, "python": platform.python_version()}
+        | {
+            name: str(sys.modules[name].__version__)
+            for name in ("torch", "numpy", *model.libraries)
+        },
     }
 
 
 def overall_findings(result: Result, space: Space) -> list[str]:
     return [*_near_chance(result), *result.findings, *_about_columns(space)]
+
+
+def originals(result: Result, space: Space) -> dict[str, Any]:
+    """A few broken samples, of as many labels as there are."""
+    broken = np.flatnonzero(result.status == "broken")
+    firsts = np.sort(broken[np.unique(result.label[broken], return_index=True)[1]])
+    rows = np.sort(np.append(firsts, np.setdiff1d(broken[: 2 * _SHOWN], firsts))[:_SHOWN])
+    inputs = getattr(space.x, "iloc", space.x)[rows]
+    return {"rows": rows, "inputs": inputs.detach() if isinstance(inputs, torch.Tensor) else inputs}
 
 
 def _notes(search: Search, status: np.ndarray, has_gap: np.ndarray) -> list[str]:

@@ -51,7 +51,11 @@ class Run:
             result = concatenate(self._blocks(worker, saved, progress, stack), len(self.space))
         earlier = saved.seconds if saved else 0
         cost = replace(result.cost, seconds=earlier + time.monotonic() - self._began)
-        return replace(result, cost=cost, findings=outcome.overall_findings(result, self.space))
+        findings, originals = (
+            outcome.overall_findings(result, self.space),
+            outcome.originals(result, self.space),
+        )
+        return replace(result, cost=cost, findings=findings, originals=originals)
 
     def _blocks(
         self, worker: Worker, saved: Checkpoints | None, progress: Progress, stack: ExitStack

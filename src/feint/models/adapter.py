@@ -40,6 +40,7 @@ class Model(ABC):
         calls: How many calls of the user's model one pass takes.
         may_be_random: False only for a kind of model that is known not to be.
         notes: What users should know about how the model was read, in sentences.
+        libraries: The packages besides PyTorch whose versions a result depends on.
     """
 
     offers: frozenset[str]
@@ -52,6 +53,7 @@ class Model(ABC):
     classes: np.ndarray | None = None
     structure: Any = None
     notes: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
     calls = 1
     forwards = gradients = 0
     may_be_random = True

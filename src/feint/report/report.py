@@ -13,7 +13,7 @@ from feint.errors import InputError
 from feint.intervals import clopper_pearson
 from feint.report import summary, tables
 from feint.result import STATUSES, Cost, Result
-from feint.store import read_result, write_result
+from feint.store import write_result
 from feint.summarised import Summarised
 from feint.threats.norms import Threat
 
@@ -178,7 +178,7 @@ class Report(Summarised):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Stores the report, examples included, for `feint.load`."""
-        save(self, path)
+        write_result(Path(path).expanduser(), "evaluation", self.result)
 
     @property
     def verdict(self) -> str:
@@ -219,23 +219,3 @@ class Report(Summarised):
 
     def _share(self, values: np.ndarray) -> float:
         return float(values[self.result.counted].mean(dtype=np.float64))
-
-
-def save(run: Report | Result, path: str | os.PathLike[str]) -> None:
-    """Stores a report or a result in one file, atomically and without pickle."""
-    if isinstance(run, Report):
-        write_result(Path(path).expanduser(), "evaluation", run.result)
-    elif isinstance(run, Result):
-        write_result(Path(path).expanduser(), "attack", run)
-    else:
-        raise InputError(
-            f"save takes a report or a result, then a path, not a {type(run).__name__}."
-        )
-
-
-def load(path: str | os.PathLike[str]) -> Report | Result:
-    """Opens what `save` stored. Tensors come back on the CPU."""
-    kind, result = read_result(Path(path).expanduser())
-    if kind not in ("evaluation", "attack"):
-        raise InputError(f"{path} holds a kind of run, {kind!r}, that needs a newer Feint.")
-    return Report(result) if kind == "evaluation" else result

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def verdict(report: "Report") -> str:
     """The answer in one sentence."""
     noun = "accuracy" if report.result.settings["labelled"] else "stability"
-    threat = _threat(report)
+    threat = threat_in_words(report)
     if report.median_distance is not None:
         if math.isnan(report.median_distance):
             return f"Under {threat}, no example was found for a correctly classified sample."
@@ -72,7 +72,7 @@ def _milestones(report: "Report") -> list[float]:
     return np.unique(np.quantile(found, shares, method="lower")).tolist() if len(found) else []
 
 
-def _threat(report: "Report") -> str:
+def threat_in_words(report: "Report") -> str:
     name, eps = report.threat.name, report.threat.budgets[-1]
     return name if eps is None else f"{name} at eps {_size(report, eps)}"
 

@@ -89,6 +89,10 @@ def _write_part(archive: zipfile.ZipFile, name: str, part: Part) -> None:
     def encode(value: Any) -> Any:
         if isinstance(value, np.generic):
             return value.item()
+        if hasattr(value, "to_frame") and not is_frame(value):
+            return {"$series": value.to_frame(0), "name": value.name}
+        if isinstance(value, np.ndarray) and value.dtype == object:
+            return {"$objects": value.tolist()}
         if isinstance(value, np.ndarray) and value.dtype.kind == "U":
             return {"$text": value.tolist()}
         if is_frame(value):
@@ -108,6 +112,10 @@ def _read_part(archive: zipfile.ZipFile, name: str) -> Part:
         match value:
             case {"$text": text}:
                 return np.array(text, dtype=str)
+            case {"$objects": items}:
+                return np.array(items, dtype=object)
+            case {"$series": frame, "name": name}:
+                return frame[0].rename(name)
             case {"$frame": packed}:
                 return tables.unpack(packed)
             case {"$tensor": key}:

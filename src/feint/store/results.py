@@ -21,6 +21,7 @@ def write_result(path: Path, kind: str, result: Result) -> None:
         "cost": asdict(result.cost),
         "findings": result.findings,
         "settings": result.settings,
+        "originals": result.originals,
     }
     archive.write(path, kind, run, _blocks(result))
 
@@ -33,7 +34,11 @@ def read_result(path: Path) -> tuple[str, Result]:
         if not 0 < run["samples"] <= path.stat().st_size:
             raise ValueError("its count of samples is impossible")
         parts = (Result(**block, **shared, cost=Cost()) for block in blocks)
-        result = replace(concatenate(parts, run["samples"]), cost=Cost(**run["cost"]))
+        result = replace(
+            concatenate(parts, run["samples"]),
+            cost=Cost(**run["cost"]),
+            originals=run.get("originals"),
+        )
         if len(result) != run["samples"]:
             raise InputError(
                 f"{path} is damaged: it holds {len(result)} of {run['samples']} samples."

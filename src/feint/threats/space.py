@@ -41,7 +41,7 @@ class Space:
         self.shape = tuple(self.x.shape[1:])
         self.dtype = as_tensor(self.x[:1]).dtype
         self.threat = replace(threat, domain=self._resolved(threat.domain))
-        self.channel_axis = _channel_axis(self.shape, channel_axis)
+        self.channel_axis = find_channel_axis(self.shape, channel_axis)
         self.ball = self._ball()
 
         domain = self.threat.domain
@@ -261,7 +261,7 @@ def block_spans(shape: tuple[int, ...]) -> list[slice]:
     return [slice(start, min(start + size, shape[0])) for start in range(0, shape[0], size)]
 
 
-def _channel_axis(shape: tuple[int, ...], given: int | None) -> int | None:
+def find_channel_axis(shape: tuple[int, ...], given: int | None) -> int | None:
     """The channel axis within a sample. Users count axes as in x, where 0 runs over samples."""
     if given is not None:
         if not isinstance(given, int) or given == 0 or abs(given) > len(shape):

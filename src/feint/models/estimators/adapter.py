@@ -48,6 +48,9 @@ class Estimator(Model):
         assert parts.classes is not None
         self._parts, self._space, self._threshold = parts, space, options.threshold
         self.classes = parts.classes
+        maker = type(parts.core.booster if known_as(parts.core) == "Classifier" else parts.core)
+        boosting = {"xgboost", "lightgbm"} & {maker.__module__.partition(".")[0]}
+        self.libraries = ("sklearn", *boosting)
         self._places = {label: place for place, label in enumerate(parts.classes.tolist())}
         if is_frame(space.x):
             parts.check_columns(list(space.x.columns))

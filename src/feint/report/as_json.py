@@ -1,0 +1,77 @@
+"""A run as one JSON object, for other programs."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from feint.report.attack_summary import AttackSummary
+from feint.report.report import Report
+from feint.report.saving import kind_of
+from feint.report.terms import terms_of
+from feint.result import Result
+from feint.summarised import Summarised
+from feint.threats.columns import Columns
+from feint.threats.norms import Pixels, Threat
+
+SCHEMA = 1
+_SHARED = ("samples", "clean_accuracy", "robust_accuracy", "certified_accuracy", "interval")
+_MORE = {
+    "evaluation": ("success_rate", "median_distance", "by_class", "violations", "columns"),
+    "attack": (),
+    "transfer": ("transfer_rate",),
+    "transfer matrix": ("rates",),
+    "substitute": ("queries", "history"),
+    "poisoned SVM": ("clean_error", "error", "flip_errors"),
+    "teaching": ("weights",),
+    "feature collision": ("distance", "clean_prediction", "prediction", "joint_accuracy"),
+    "stickers": ("success_rate", "random_rate", "coverage", "pieces"),
+    "drive-by": ("success_rate", "longest_run"),
+}
+
+
+def summarised(run: Any) -> Any:
+    """The run, or for a plain result a view of it that has a verdict."""
+    return run if isinstance(run, Summarised) else AttackSummary(run)
+
+
+def as_json(run: Any) -> dict[str, Any]:
+    kind, view, inner = kind_of(run), summarised(run), getattr(run, "result", run)
+    facts = {"schema": SCHEMA, "kind": kind, "verdict": view.verdict}
+    facts |= {name: getattr(view, name, None) for name in (*_SHARED, *_MORE[kind])}
+    facts |= {"counts": None, "threat": inner.settings.get("threat")}
+    if isinstance(inner, Result):
+        facts |= {"counts": inner.counts, "threat": _threat(inner.threat)}
+        facts |= {"samples": Report(inner).samples, "clean_accuracy": Report(inner).clean_accuracy}
+    if kind == "attack":
+        facts["success_rate"] = inner.success_rate
+    if kind == "evaluation" and not isinstance(run.threat.eps, float):
+        facts["curve"] = run.curve.to_frame()
+    facts |= {"terms": list(terms_of(run)), "findings": view.findings, "figures": view.figures}
+    return plain(facts | {"cost": asdict(inner.cost), "settings": inner.settings})
+
+
+def _threat(threat: Threat) -> dict[str, Any]:
+    named = {Pixels: "pixels", Columns: "columns"}.get(type(threat.domain), threat.domain)
+    return {
+        "norm": threat.name,
+        "eps": threat.eps,
+        "domain": named,
+        "masked": threat.mask is not None,
+    }
+
+
+def plain(value: Any) -> Any:
+    """Strict JSON values. NaN and infinity become null, and a frame becomes a list of rows."""
+    if hasattr(value, "columns"):
+        value = value.reset_index(allow_duplicates=True).to_dict("records")
+    if hasattr(value, "tolist"):
+        value = np.asarray(value).tolist()
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, str | int | None) else str(value)

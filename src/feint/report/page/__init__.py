@@ -1,0 +1,176 @@
+"""One self-contained HTML page for a run, or for two side by side."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from feint.errors import InputError
+from feint.report.as_json import summarised
+from feint.report.curve import draw_curve
+from feint.report.page.examples import class_name, examples_of
+from feint.report.page.pictures import figure_uri
+from feint.report.report import Report
+from feint.report.saving import kind_of
+from feint.report.terms import terms_of
+from feint.result import Result
+
+_MOST_ROWS = 1000
+_SHARES = ("accuracy", "rate", "changed", "reliance", "agreement")
+# The plots of these kinds show no samples.
+_ABSTRACT = ("evaluation", "transfer matrix", "substitute", "teaching")
+_NOT_SETTINGS = ("command", "seed", "versions", "class_names", "sample_names", "rows")
+
+
+def page(*runs: Any, examples: bool = True, names: tuple[str, ...] = ()) -> str:
+    """The HTML for one run or two. Without `examples`, it holds no input data."""
+    if len(runs) not in (1, 2):
+        raise InputError(f"A page shows one run, or two side by side, not {len(runs)}.")
+    names = names or ("First run", "Second run")
+    views = [
+        _view(run, examples, len(runs) == 1) | {"name": name}
+        for run, name in zip(runs, names, strict=False)
+    ]
+    environment = Environment(
+        loader=PackageLoader(__name__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+    )
+    return environment.get_template("page.html").render(
+        runs=views,
+        holds_data=any(view["holds_data"] for view in views),
+        differences=differences(*runs) if len(runs) == 2 else [],
+        comparison=side_by_side(*runs) if len(runs) == 2 else [],
+        curves=_curves(runs, names) if len(runs) == 2 else None,
+    )
+
+
+def save_page(
+    run: Any, path: str | os.PathLike[str], *, examples: bool = True, overwrite: bool = False
+) -> None:
+    """Writes the page for a report or any other outcome, or for a pair of them."""
+    text = page(*(run if isinstance(run, tuple | list) else [run]), examples=examples)
+    write_text(Path(path).expanduser(), text, overwrite)
+
+
+def write_text(path: Path, text: str, overwrite: bool) -> None:
+    try:
+        # A file name may hold bytes that are no text.
+        with path.open("w" if overwrite else "x", encoding="utf-8", errors="replace") as file:
+            file.write(text)
+    except OSError as error:
+        cure = " Name another file, or ask to overwrite it." * isinstance(error, FileExistsError)
+        raise InputError(f"Cannot write {path}: {error.strerror}.{cure}") from error
+
+
+def side_by_side(first: Any, second: Any) -> list[tuple[str, str, str]]:
+    """Each figure's name, and its value in both runs."""
+    columns: list[dict[str, str]] = []
+    for run in (first, second):
+        figures, last = dict[str, str](), ""
+        for name, value in summarised(run).figures:
+            last = name or last
+            figures[last] = f"{figures[last]}\n{value}" if last in figures else value
+        columns.append(figures)
+    return [(name, *(side.get(name, "") for side in columns)) for name in columns[0] | columns[1]]  # type: ignore[misc]
+
+
+def differences(first: Any, second: Any) -> list[str]:
+    """Why two runs' figures may not be comparable."""
+    if kind_of(first) != kind_of(second):
+        return ["The runs are of different kinds."]
+    a, b = (getattr(run, "result", run) for run in (first, second))
+    if not isinstance(a, Result):
+        return []
+    notes = {
+        "The threats differ.": a.threat != b.threat or (a.target is None) != (b.target is None),
+        "The samples differ.": a.label.tolist() != b.label.tolist(),
+        "The methods or efforts differ.": any(
+            a.settings.get(name) != b.settings.get(name) for name in ("method", "effort", "queries")
+        ),
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+def _has_curve(run: Any) -> bool:
+    return isinstance(run, Report) and not isinstance(run.threat.eps, float)
+
+
+def _curves(runs: tuple[Any, ...], names: tuple[str, ...]) -> str | None:
+    drawn = [(run, name) for run, name in zip(runs, names, strict=True) if _has_curve(run)]
+    if len({(run.threat.name, run.result.target is None) for run, _ in drawn}) != 1:
+        return None
+    axes = None
+    for run, name in drawn:
+        # Matplotlib reads dollar signs as mathematics, and hides labels that begin with "_".
+        axes = draw_curve(run, axes, " " + name.replace("$", r"\$")).axes[0]
+    assert axes is not None
+    return figure_uri(axes.figure)
+
+
+def _view(run: Any, examples: bool, alone: bool) -> dict[str, Any]:
+    kind, view, inner = kind_of(run), summarised(run), getattr(run, "result", run)
+    settings, plot, tables = inner.settings, None, {}
+    has_plot = _has_curve(run) and alone if isinstance(inner, Result) else hasattr(run, "plot")
+    if has_plot and (examples or kind in _ABSTRACT):
+        plot = figure_uri(run.plot())
+    if kind in ("evaluation", "attack"):
+        report = Report(inner)
+        by_class = report.by_class.rename(index=lambda label: class_name(inner, label))
+        if kind == "attack":
+            by_class = by_class.drop(columns="robust_accuracy", errors="ignore")
+        by_class = by_class.loc[
+            :, (by_class != 0).any() | by_class.columns.str.contains("accuracy")
+        ]
+        columns = report.columns
+        if columns is not None and not examples:  # Bounds are values of the data.
+            columns = columns.drop(columns=["low", "high"])
+        tables = {"Harm": report.violations, "Columns": columns, "By class": by_class}
+    elif kind == "transfer matrix":
+        tables = {"Rates, with sources in rows": run.rates.map("{:.1%}".format, na_action="ignore")}
+    gallery = examples_of(inner) if examples and isinstance(inner, Result) else []
+    return {
+        "verdict": view.verdict,
+        "terms": terms_of(run),
+        "figures": view.figures,
+        "findings": view.findings,
+        "plot": plot,
+        "plot_title": "Against eps" if isinstance(inner, Result) else "Picture",
+        "tables": {title: _table(frame) for title, frame in tables.items() if frame is not None},
+        "gallery": gallery,
+        "holds_data": bool(gallery)
+        or (plot is not None and kind not in _ABSTRACT)
+        or (examples and "Columns" in tables and tables["Columns"] is not None),
+        "command": settings.get("command"),
+        "threat": repr(inner.threat) if isinstance(inner, Result) else None,
+        "seed": settings.get("seed"),
+        "versions": settings.get("versions", {}),
+        "settings": {
+            name.replace("_", " "): value
+            for name, value in settings.items()
+            if name not in _NOT_SETTINGS and isinstance(value, str | int | float)
+        },
+    }
+
+
+def _table(frame: Any) -> dict[str, Any]:
+    def text(column: str, value: Any) -> str:
+        if not isinstance(value, float):
+            return str(value)
+        if math.isnan(value):
+            return ""
+        return f"{value:.1%}" if column.endswith(_SHARES) else f"{value:.4g}"
+
+    names = [str(name) for name in frame.columns]
+    rows = frame.iloc[:_MOST_ROWS].itertuples()
+    return {
+        "head": [
+            frame.index.name or "",
+            *(name.replace("_", " ") if name.islower() else name for name in names),
+        ],
+        "rows": [[str(row[0]), *map(text, names, row[1:])] for row in rows],
+        "more": max(0, len(frame) - _MOST_ROWS),
+    }
