@@ -23,6 +23,7 @@ LAYERS = [
         "intervals",
         "summarised",
         "spill",
+        "json_values",
     },
     {"threats"},
     {"models"},

@@ -160,7 +160,7 @@ def pickled(_):
     [
         (lambda data: b"", "damaged"),
         (lambda data: data[: len(data) // 2], "damaged"),
-        (lambda data: data[:3000] + bytes([data[3000] ^ 1]) + data[3001:], "damaged"),
+        (lambda data: data.replace(b"survived", b"survives", 1), "damaged"),
         (pickled, "not a run that Feint saved"),
         (
             lambda data: rewritten(

@@ -1,17 +1,39 @@
 """The `feint` command. Heavy imports wait until a command runs, so that `--help` is quick."""
 
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from feint import __version__
+from feint.cli import evasion, physical, poison, tools, transfer
+from feint.cli.options import new_app
 from feint.errors import InputError
 
 _BAD_INPUT, _FAILURE = 2, 3
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = new_app(
+    """Shows how your own classifier fails under attack.
+
+    The exit status is 0 when done, 1 for a robust accuracy below --fail-under, 2 for bad input
+    and 3 for any other failure.
+
+    \b
+    Example:
+      feint evaluate model.onnx test.npz --norm linf --eps 8/255 --out results
+    """
+)
+for name, command in (
+    ("demo", tools.demo),
+    ("evaluate", evasion.evaluate),
+    ("attack", evasion.attack),
+    ("report", tools.report),
+):
+    app.command(name)(command)
+# A formula may begin with a minus sign.
+app.command("trace", context_settings={"ignore_unknown_options": True})(tools.trace)
+for name, group in (("transfer", transfer), ("poison", poison), ("physical", physical)):
+    app.add_typer(group.app, name=name)
 
 
 def _print_version(wanted: bool) -> None:
@@ -21,34 +43,18 @@ def _print_version(wanted: bool) -> None:
 
 
 @app.callback()
-def feint(
+def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Shows how your own classifier fails under attack."""
+    pass
 
 
-@app.command("demo")
-def demo_command(
-    out: Annotated[
-        Path | None,
-        typer.Option(help="Where the picture goes. By default, a new feint-demo.png here."),
-    ] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds training and attack.")] = 0,
-) -> None:
-    """Attack an ordinary and an adversarially trained network on small digits.
-
-    Example: feint demo --out digits.png
-    """
-    from feint.cli.demo import run_demo
-
-    run_demo(out, seed)
-
-
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        app()
+        app(arguments, prog_name="feint", obj=["feint", *arguments])
     except InputError as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(_BAD_INPUT)

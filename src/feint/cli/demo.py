@@ -1,6 +1,7 @@
 """`feint demo`: two small networks on scikit-learn's digits, with nothing to download."""
 
 import itertools
+import json
 import os
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from torch import Tensor, nn
 from feint.api import attack, evaluate
 from feint.attacks import PGD
 from feint.errors import InputError
+from feint.json_values import SCHEMA
 from feint.models.borrowing import seeded
+from feint.report.as_json import as_json
 from feint.report.gallery import draw_gallery
 from feint.report.report import Report
 from feint.threats import Linf
@@ -23,10 +26,10 @@ _TEST_SAMPLES = 400
 _EPOCHS = 40
 
 
-def run_demo(out: Path | None, seed: int) -> None:
+def run_demo(out: Path | None, seed: int, as_object: bool = False) -> None:
     out = _new_file(out)
     torch.set_num_threads(1)  # On networks this small, more threads only wait for each other.
-    console = Console(highlight=False, markup=False)
+    console = Console(highlight=False, markup=False, stderr=as_object)
     reports = {}
     with seeded(seed):
         (x_train, y_train), (x, y) = _digits()
@@ -46,6 +49,9 @@ def run_demo(out: Path | None, seed: int) -> None:
     }
     draw_gallery(x, panels).savefig(out, dpi=110, format="png")
     console.print(f"Inputs, perturbations and adversarial examples are in {out}", soft_wrap=True)
+    if as_object:
+        runs = {name: as_json(report) for name, report in reports.items()}
+        print(json.dumps({"schema": SCHEMA, "kind": "demo", "picture": str(out), "runs": runs}))
 
 
 def _new_file(wanted: Path | None) -> Path:

@@ -17,7 +17,7 @@ _MOST_PIXELS = 80_000_000  # Pillow warns of larger files when they are opened.
 def export(layer: Tensor, path: Path, width: str, dpi: int, overwrite: bool) -> Path:
     """Writes a layer (4, H, W) as a PNG whose resolution makes it print at that width."""
     checks.whole("dpi", dpi)
-    across = round(_inches(width) * dpi)
+    across = round(inches(width) * dpi)
     down = round(across * layer.shape[1] / layer.shape[2])
     if across < layer.shape[2] or across * down > _MOST_PIXELS:
         cure = "Raise" if across < layer.shape[2] else "Lower"
@@ -34,9 +34,9 @@ def export(layer: Tensor, path: Path, width: str, dpi: int, overwrite: bool) -> 
     return path
 
 
-def _inches(width: str) -> float:
+def inches(width: str) -> float:
     """
-    >>> round(_inches("76.2 cm"), 6)
+    >>> round(inches("76.2 cm"), 6)
     30.0
     """
     match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(mm|cm|m|in)\s*", str(width))

@@ -1,11 +1,9 @@
 """A run as one JSON object, for other programs."""
 
-import math
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
+from feint.json_values import SCHEMA, plain
 from feint.report.attack_summary import AttackSummary
 from feint.report.report import Report
 from feint.report.saving import kind_of
@@ -15,7 +13,6 @@ from feint.summarised import Summarised
 from feint.threats.columns import Columns
 from feint.threats.norms import Pixels, Threat
 
-SCHEMA = 1
 _SHARED = ("samples", "clean_accuracy", "robust_accuracy", "certified_accuracy", "interval")
 _MORE = {
     "evaluation": ("success_rate", "median_distance", "by_class", "violations", "columns"),
@@ -60,18 +57,3 @@ def _threat(threat: Threat) -> dict[str, Any]:
         "domain": named,
         "masked": threat.mask is not None,
     }
-
-
-def plain(value: Any) -> Any:
-    """Strict JSON values. NaN and infinity become null, and a frame becomes a list of rows."""
-    if hasattr(value, "columns"):
-        value = value.reset_index(allow_duplicates=True).to_dict("records")
-    if hasattr(value, "tolist"):
-        value = np.asarray(value).tolist()
-    if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if isinstance(value, str | int | None) else str(value)

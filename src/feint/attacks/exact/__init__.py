@@ -57,6 +57,11 @@ class Exact(Method):
         settled, search.tried_proofs = search.judge.open.clone(), True
         if settled.any():
             settled &= solver.solve(search, self.work) & ~search.budget.starved
+        if (radius := search.region.radius) is not None:
+            stuck = search.region.pinned() & ~search.judge.misclassified
+            search.judge.prove(
+                stuck.nonzero()[:, 0], radius[stuck, 0].nextafter(radius[stuck, 0] + 1)
+            )
         if isinstance(search.region.ball, L0Ball):
             bound = search.judge.lower_bound
             bound.copy_(bound.ceil().maximum(settled.double()))

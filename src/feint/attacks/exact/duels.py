@@ -7,13 +7,14 @@ as few or fewer. So the examples are a union of polytopes, which are tried from 
 import heapq
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from feint.attacks.exact.examples import OVERSHOOTS, submit_moves
+from feint.attacks.exact.examples import submit_nearest
 from feint.attacks.exact.halfspace import least_move
 from feint.attacks.exact.planes import Planes
 from feint.attacks.exact.polytope import Box, nearest
@@ -78,15 +79,9 @@ class _Sample:
     def _try(self, wins: Wins) -> float:
         """Submits a polytope's nearest point, and gives a bound on its distance."""
         walls, cutoff = self._walls[[self._place[pair] for pair in sorted(wins)]], self._cutoff
-        reach = cutoff * (1 + 1e-6)
-        for overshoot in OVERSHOOTS[:2]:
-            delta, _ = nearest(self._p, *walls.beyond(overshoot), self._box, cutoff, self._work)
-            if delta is None:
-                break
-            submit_moves(self._search, self._row, torch.from_numpy(delta)[None])
-            reach = min(reach, float(np.linalg.norm(delta, self._p)) * (1 + 1e-6))
-            if self._cutoff < cutoff or not self._search.judge.open[self._row]:
-                break
+        solver = partial(walls.nearest, self._p, self._box, cutoff, self._work)
+        submit_nearest(self._search, self._row, solver, self._box)
+        reach = min(cutoff, float(self._search.judge.size[self._row])) * (1 + 1e-6)
         relaxed = walls.relaxed(self._box, reach, self._p)
         return min(reach, nearest(self._p, *relaxed, self._box, reach, self._work)[1])
 

@@ -1,8 +1,11 @@
 """Hands a solver's answers to the judge."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
+from feint.attacks.exact.polytope import Box, Move
 from feint.attacks.search import Search
 
 METHOD = "Exact"
@@ -26,6 +29,27 @@ def submit_moves(search: Search, rows: Tensor, delta: Tensor) -> None:
     """The same for points of the lattice. A row of zeros stands for no example."""
     usable = delta.any(1) & (delta.abs() < 1e30).all(1)
     submit(search, rows[usable], search.judge.block.place(rows[usable], delta[usable]))
+
+
+def submit_nearest(search: Search, row: Tensor, solve: Callable[[float], Move], box: Box) -> None:
+    """Submits what a solver finds at each overshoot, until the judge has a better clear example.
+
+    On whole numbers the boundary itself is often hit, and the model's tie rule decides.
+    """
+    judge, before = search.judge, float(search.judge.size[row])
+    for overshoot in (0.0,) * bool(box.step.any()) + OVERSHOOTS[:-1]:
+        if (delta := solve(overshoot)[0]) is None:
+            return
+        submit_moves(search, row, torch.from_numpy(delta)[None])
+        if judge.clear[row] and judge.size[row] < before:
+            return
+
+
+def has_answer(search: Search, row: Tensor) -> bool:
+    """Whether a sample is certified, or broken by an example that is about the least."""
+    judge = search.judge
+    near = judge.block.eps is not None or judge.lower_bound[row] >= 0.99 * judge.size[row]
+    return bool(judge.certified[row] or (judge.found[row] and near))
 
 
 def unanswered(search: Search, rows: Tensor) -> Tensor:

@@ -1,13 +1,20 @@
 """Exact attacks on linear classifiers."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from feint.attacks.exact import duels
-from feint.attacks.exact.examples import OVERSHOOTS, submit_moves, unanswered
+from feint.attacks.exact.examples import (
+    OVERSHOOTS,
+    has_answer,
+    submit_moves,
+    submit_nearest,
+    unanswered,
+)
 from feint.attacks.exact.halfspace import least_move
 from feint.attacks.exact.planes import Planes
 from feint.attacks.exact.polytope import Box, nearest
@@ -94,16 +101,12 @@ def _reach_target(search: Search, planes: Planes, work: float) -> Tensor:
         others = torch.from_numpy(np.delete(np.arange(planes.count), int(target[row])))
         same, box = torch.full_like(others, row), Box.of(planes.lattice, row)
         walls = planes.walls(same, target[same], others)
-        for overshoot in OVERSHOOTS[:-1]:
-            delta, _ = nearest(ball.p, *walls.beyond(overshoot), box, judge.block.radius, work)
-            if delta is not None:
-                submit_moves(search, same[:1], torch.from_numpy(delta)[None])
-            if delta is None or judge.clear[row]:
-                break
+        solver = partial(walls.nearest, ball.p, box, judge.block.radius, work)
+        submit_nearest(search, same[:1], solver, box)
         if judge.block.eps is None or not judge.found[row]:
             reach = min(judge.block.radius, float(judge.size[row])) * (1 + 1e-6)
             bound = nearest(ball.p, *walls.relaxed(box, reach, ball.p), box, reach, work)[1]
             judge.prove(same[:1], torch.tensor([min(bound, reach)], dtype=torch.float64))
-            settled[row] = bool(judge.found[row] and bound >= 0.99 * reach)
+        settled[row] = has_answer(search, same[:1])
         search.progress.advance(1 / len(rows))
     return settled

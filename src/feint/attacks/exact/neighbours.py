@@ -5,13 +5,14 @@ is a polytope. Points are tried in the order of a quick bound, until that passes
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from feint.attacks.exact.examples import OVERSHOOTS, submit_moves
+from feint.attacks.exact.examples import has_answer, submit_nearest
 from feint.attacks.exact.polytope import Box, Move, nearest
 from feint.attacks.search import Search
 from feint.threats.block import Lattice
@@ -64,27 +65,21 @@ class _Sample:
 
     def solve(self) -> bool:
         """Says whether every point that could give a better example was tried."""
-        judge, bound, best = self._search.judge, math.inf, None
-        cutoff, tries = judge.block.radius * (1 + 1e-9), self._work * _CANDIDATES
+        judge, bound, tries = self._search.judge, math.inf, self._work * _CANDIDATES
         floors, screens = self._screen(), self._holders[:_SCREENS]
         for at in floors.argsort(kind="stable"):
-            if floors[at] > cutoff or tries <= 0 or (best and judge.block.eps is not None):
+            cutoff = min(judge.block.radius * (1 + 1e-9), float(judge.size[self._row]) * (1 - 1e-5))
+            if floors[at] > cutoff or tries <= 0 or not judge.open[self._row]:
                 bound = min(bound, floors[at])
                 break
             tries -= 1
             delta, floor = self._nearest(self._takers[at], screens, cutoff, None)
             bound = min(bound, max(floor, floors[at]))
-            if delta is not None and (size := float(np.linalg.norm(delta))) <= cutoff:
-                best, cutoff = [self._takers[at]], size
+            if delta is not None and np.linalg.norm(delta) <= cutoff:
+                solver = partial(self._nearest, self._takers[at], screens, cutoff)
+                submit_nearest(self._search, self._row, solver, self._box)
         judge.prove(self._row, torch.tensor([bound * (1 - 1e-7)], dtype=torch.float64))
-        for overshoot in OVERSHOOTS[:-1] if best else ():
-            assert best is not None
-            delta, _ = self._nearest(best[0], screens, judge.block.radius, overshoot)
-            if delta is not None:
-                submit_moves(self._search, self._row, torch.from_numpy(delta)[None])
-            if delta is None or judge.clear[self._row]:
-                break
-        return tries > 0 and bool(judge.found[self._row] | judge.certified[self._row])
+        return has_answer(self._search, self._row)
 
     def _screen(self) -> np.ndarray:
         """For each point that would do: the distance to the farthest of a few of its walls."""
@@ -102,7 +97,7 @@ class _Sample:
         """Adds the walls that the answer breaks, until it breaks none."""
         clearance = float(self._search.judge.clearance[self._row])
         needs = self._own[taker] - self._own
-        if overshoot is None:
+        if not overshoot:
             needs = needs - self._noise - self._noise[taker]
         else:
             needs = needs + overshoot * (clearance + 1e-7 * needs[self._holders[0]])

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feint.attacks.exact.polytope import Box
+from feint.attacks.exact.polytope import Box, Move, nearest
 from feint.attacks.search import Search
 from feint.threats.block import Lattice
 
@@ -36,9 +36,10 @@ class Walls:
         both.needs[len(self.needs) :] *= -1
         return both
 
-    def beyond(self, overshoot: float) -> tuple[np.ndarray, np.ndarray]:
-        """Conditions that an example should meet, whatever the solver's tolerance."""
-        return self.rates, self.needs + overshoot * (self.clearance + 1e-6 * abs(self.needs.max()))
+    def nearest(self, p: float, box: Box, cutoff: float, work: float, overshoot: float) -> Move:
+        """The least move that meets the conditions with room for the solver's tolerance."""
+        room = overshoot * (self.clearance + 1e-6 * abs(self.needs.max()))
+        return nearest(p, self.rates, self.needs + room, box, cutoff, work)
 
     def relaxed(self, box: Box, reach: float, p: float) -> tuple[np.ndarray, np.ndarray]:
         """Conditions that every example within `reach` meets."""

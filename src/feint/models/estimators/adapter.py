@@ -73,7 +73,12 @@ class Estimator(Model):
         except Unmodelled as reason:
             self._give_up_copy(str(reason))
         known = self._copy is not None or self.structure is not None
-        self.may_be_random, self.steady = not known, isinstance(self.structure, Forest)
+        # Without steps, whole numbers reach the classifier exactly, and a tie is a real one.
+        exact = not parts.steps and space.levels == 1 and set(space.precision) == {None}
+        self.may_be_random, self.steady = (
+            not known,
+            isinstance(self.structure, Forest) or (known and exact),
+        )
         self.calls = 1 + (not known and self._scoring is not None and self._threshold is None)
 
     def _scoring_method(self, outputs: str | None) -> str | None:

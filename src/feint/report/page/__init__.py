@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from feint.errors import InputError
 from feint.report.as_json import summarised
+from feint.report.comparison import differences, side_by_side
 from feint.report.curve import draw_curve
 from feint.report.page.examples import class_name, examples_of
 from feint.report.page.pictures import figure_uri
@@ -64,35 +65,6 @@ def write_text(path: Path, text: str, overwrite: bool) -> None:
     except OSError as error:
         cure = " Name another file, or ask to overwrite it." * isinstance(error, FileExistsError)
         raise InputError(f"Cannot write {path}: {error.strerror}.{cure}") from error
-
-
-def side_by_side(first: Any, second: Any) -> list[tuple[str, str, str]]:
-    """Each figure's name, and its value in both runs."""
-    columns: list[dict[str, str]] = []
-    for run in (first, second):
-        figures, last = dict[str, str](), ""
-        for name, value in summarised(run).figures:
-            last = name or last
-            figures[last] = f"{figures[last]}\n{value}" if last in figures else value
-        columns.append(figures)
-    return [(name, *(side.get(name, "") for side in columns)) for name in columns[0] | columns[1]]  # type: ignore[misc]
-
-
-def differences(first: Any, second: Any) -> list[str]:
-    """Why two runs' figures may not be comparable."""
-    if kind_of(first) != kind_of(second):
-        return ["The runs are of different kinds."]
-    a, b = (getattr(run, "result", run) for run in (first, second))
-    if not isinstance(a, Result):
-        return []
-    notes = {
-        "The threats differ.": a.threat != b.threat or (a.target is None) != (b.target is None),
-        "The samples differ.": a.label.tolist() != b.label.tolist(),
-        "The methods or efforts differ.": any(
-            a.settings.get(name) != b.settings.get(name) for name in ("method", "effort", "queries")
-        ),
-    }
-    return [note for note, applies in notes.items() if applies]
 
 
 def _has_curve(run: Any) -> bool:

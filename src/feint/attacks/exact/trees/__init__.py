@@ -61,8 +61,10 @@ class _Solver:
         self._search, self._work = search, work
         seed = torch.randint(2**62, (), generator=search.generator)
         self._random = np.random.default_rng(int(seed))
+        targeted = search.goal.target is not None and len(search.classes()) > 2
+        deciding = targeted or search.judge.block.eps is not None
         self._allowance = Allowance(
-            work, search.judge.block.eps is not None, len(search.open_rows())
+            work, deciding, len(search.open_rows())
         )
 
     def solve(self, samples: Samples) -> bool:

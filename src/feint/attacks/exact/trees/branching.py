@@ -11,7 +11,7 @@ from scipy import sparse
 from feint.attacks.exact.trees.paths import Paths
 from feint.attacks.exact.trees.reach import Reached, reach_in_groups
 from feint.attacks.exact.trees.samples import Samples
-from feint.models.estimators.forest import MISSING
+from feint.models.estimators.splits import MISSING
 
 _MOST_WORDS = 2**23
 _BATCH_VALUES = 2**20

@@ -17,14 +17,15 @@ from feint.attacks.exact.trees.samples import Samples
 _SCALE = 1e3
 _TOLERANCE = 1e-5
 _ROUNDS = 30
+_SMALL_FOREST = 1000
 _NODES_PER_ROOT = 80
 
 
 class Allowance:
     """The work that a block's programs may take. A unit is about a millisecond.
 
-    With an eps, a program decides a sample. Without, it mostly confirms what local search found,
-    so it gets less.
+    With an eps or a target, a program often decides a sample. Otherwise it mostly confirms what
+    local search found, so it gets less.
 
     Attributes:
         waiting: How many samples may still want a share.
@@ -55,7 +56,10 @@ def run_programs(
     for turn in range(_ROUNDS):
         before = samples.budget[sample]
         effort = 5 + ((reached.is_fork & concerned[paths.tree[reached.node]]).sum() / 34) ** 1.6
-        spare = max(share, 8 * effort * (effort < allowance.small))
+        # On a small model it is worth being sure, and without an example a sample is undecided.
+        lacking = not samples.fixed and not samples.search.judge.found[samples.rows[sample]]
+        small = allowance.small * (40 if lacking or len(paths.tree) <= _SMALL_FOREST else 1)
+        spare = max(share, 8 * effort * (effort < small))
         if effort > spare or not samples.is_open(sample, rival) or budget.late:
             return
         program = program or _TreeProgram(samples, sample, reached, pairs)

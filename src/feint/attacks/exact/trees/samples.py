@@ -9,11 +9,11 @@ from torch import Tensor
 from feint.attacks.exact.examples import submit
 from feint.attacks.exact.trees.paths import Paths
 from feint.attacks.search import Search
-from feint.models.estimators.forest import MISSING
+from feint.models.estimators.splits import MISSING
 from feint.threats.table_block import TableBlock
 
 IMPOSSIBLE = MISSING - 1
-_DONORS = 20
+_DONORS, _DRAWN_DONORS = 20, 200
 
 
 class Samples:
@@ -99,10 +99,18 @@ class Samples:
     def borrowed(
         self, samples: np.ndarray, rival: np.ndarray, random: np.random.Generator
     ) -> np.ndarray:
-        """A near point of the block that the rival wins, as far as each sample can afford it."""
+        """A near point that the rival wins, as far as each sample can afford it."""
         judge, own = self.search.judge, self.origin[samples]
         points = self.forest.cells(judge.block.exact(judge.block.inputs).numpy())
-        winners = judge.clean_prediction.numpy()
+        # Random points stand in for a class that the block lacks.
+        first = self.forest.first
+        drawn = random.integers(first[:-1], first[1:], (_DRAWN_DONORS, len(first) - 1))
+        labels, known = (
+            self.forest.scores(self.forest.leaves(drawn)).argmax(1),
+            judge.clean_prediction.numpy(),
+        )
+        new = ~np.isin(labels, known)
+        points, winners = np.vstack([points, drawn[new]]), np.append(known, labels[new])
         order = winners.argsort(kind="stable")
         first, last = (np.searchsorted(winners[order], rival, side) for side in ("left", "right"))
         best, least = own, np.full(len(samples), math.inf)

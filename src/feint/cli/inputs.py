@@ -1,0 +1,118 @@
+"""From the command line's text to a model, samples and a threat."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feint.cli.options import DataOptions, ModelOptions, ThreatOptions, numbers
+from feint.errors import InputError
+from feint.files.data import Data, open_data, read_columns
+from feint.files.models import Opened, open_model
+from feint.spill import release, roomy
+from feint.threats.norms import NORMS, Pixels, Threat
+from feint.threats.space import block_spans
+
+
+def model_from(source: str, options: ModelOptions) -> Opened:
+    mean, std = numbers("--mean", options.mean), numbers("--std", options.std)
+    return open_model(source, trust=options.trust, mean=mean, std=std)
+
+
+def classes_of(model: Opened | None) -> list[Any] | None:
+    classes = None if model is None else getattr(model.model, "classes_", None)
+    return None if classes is None else np.asarray(classes).tolist()
+
+
+def size_from(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    sides = text.lower().split("x")
+    if len(sides) > 2 or not all(side.isdecimal() and int(side) for side in sides):
+        raise InputError(f"--size takes a side or HEIGHTxWIDTH, as in 224 or 32x48, not {text!r}.")
+    return int(sides[0]), int(sides[-1])
+
+
+def data_from(path: Path, options: DataOptions, model: Opened | None, seed: int) -> Data:
+    """The samples, laid out as the model needs. Without a model, as an estimator does."""
+    hints: dict[str, Any] = {"flat": True}
+    if model is not None:
+        names = ("shape", "channel_axis", "resizing", "columns", "class_names")
+        hints = {name: getattr(model, name) for name in names}
+        hints |= {"flat": model.is_estimator, "classes": classes_of(model)}
+    if size := size_from(options.size):
+        plain = {"crop_share": 1.0, "keep_aspect": False, "interpolation": "bilinear"}
+        hints["resizing"] = (hints.get("resizing") or plain) | {"size": size}
+    return open_data(
+        path.expanduser(),
+        label=options.label,
+        drop=options.drop or (),
+        limit=options.limit,
+        seed=seed,
+        header=options.header,
+        decimal=options.decimal,
+        encoding=options.encoding,
+        labelled=not options.no_labels,
+        **hints,
+    )
+
+
+def as_floats(x: Any) -> Any:
+    """8-bit images in [0, 1]. Anything else stays as it is."""
+    if getattr(x, "dtype", None) != np.uint8:
+        return x
+    floats = roomy(x.shape, np.float32)
+    for span in block_spans(x.shape):
+        floats[span] = x[span] / np.float32(255)
+        release(x)
+    return floats
+
+
+def threat_from(options: ThreatOptions, data: Data) -> tuple[Threat, Any]:
+    """The threat, and the samples in the form that it takes."""
+    norms, x, named = {name.lower(): kind for name, kind in NORMS.items()}, data.x, options.domain
+    if options.norm.lower() not in norms:
+        raise InputError(f"--norm must be linf, l2, l1 or l0, not {options.norm!r}.")
+    is_table, domain = data.kind == "table", Any
+    if options.columns is not None and named not in ("auto", "columns"):
+        raise InputError("--columns is the domain, so leave --domain out.")
+    if named == "columns" or options.columns is not None or (named == "auto" and is_table):
+        domain = read_columns(options.columns, x if data.reference is None else data.reference)
+    elif named == "pixels" or (named == "auto" and x.dtype == np.uint8):
+        domain = Pixels()
+    elif named in ("auto", "continuous", "none"):
+        domain, x = None if named == "none" else (0, 1), as_floats(x)
+    elif not (
+        isinstance(domain := numbers("--domain", named) if "," in named else None, list)
+        and len(domain) == 2
+    ):
+        raise InputError(
+            f"--domain must be auto, pixels, continuous, columns, none or LOW,HIGH, not {named!r}."
+        )
+    return norms[options.norm.lower()](numbers("--eps", options.eps), domain=domain), x
+
+
+def label_from(option: str, text: str, model: Opened | None, data: Data | None = None) -> Any:
+    """The label that some text stands for."""
+    known = classes_of(model) or (
+        [] if data is None or data.y is None else np.unique(data.y).tolist()
+    )
+    names = list(getattr(data, "class_names", None) or getattr(model, "class_names", None) or [])
+    for label in known:
+        if text in (str(label), str(label).removesuffix(".0")) and (
+            classes_of(model) or text not in names
+        ):
+            return label
+    if text in names:
+        return (classes_of(model) or range(len(names)))[names.index(text)]
+    if text.removeprefix("-").isdecimal() and not classes_of(model):
+        return int(text)
+    raise InputError(
+        f"{option} names {text!r}, but the labels are {str(names or known or 'numbers')[:200]}."
+    )
+
+
+def target_from(text: str | None, model: Opened | None, data: Data) -> Any:
+    if text == "file" and data.targets is not None:
+        return data.targets
+    return None if text is None else label_from("--target", text, model, data)
