@@ -1,0 +1,113 @@
+"""Decoding image files."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from feint import spill
+from feint.errors import InputError
+from feint.files.data import limits
+from feint.files.data.layout import Layout
+from feint.files.data.records import Request
+
+SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp"),
+    *(".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm"),
+)
+# Pillow goes by content, and hands some other formats to outside programs.
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
+_GREY = ("1", "L", "LA", "I", "F")
+_BATCH_BYTES = 2**25
+_THREADED_PIXELS = 128 * 128
+_DEEP = "16-bit images were rounded to 8 bits, with 65,535 as white."
+_SEE_THROUGH = "Some images are partly transparent. Their alpha channel was left out."
+
+
+def read_image(path: str | os.PathLike[str], *, grey: bool = False) -> np.ndarray:
+    """An upright image in uint8: (height, width, 3) in RGB, or with `grey` (height, width)."""
+    return np.array(_decode(Path(path), set()).convert("L" if grey else "RGB"))
+
+
+def read_pictures(paths: list[Path], request: Request) -> tuple[np.ndarray, Layout]:
+    """The images in uint8, as the model takes them."""
+    height, width, channels = _own_shape(_decode(paths[0], set()))
+    layout = request.layout(height, width, channels)
+    if channels == 1 and request.layout(height, width, 3) != layout and any(map(_coloured, paths)):
+        layout = request.layout(height, width, 3)
+    x = spill.roomy((len(paths), *layout.shape), np.uint8)
+    notes: set[str] = set()
+    shapes = {(height, width, channels)}
+
+    def read(place: int) -> None:
+        image = _decode(paths[place], notes)
+        if (own := _own_shape(image)) not in shapes:
+            if request.layout(*own[:2], layout.channels) != layout:
+                raise InputError(
+                    f"{paths[place]} has {own[0]} by {own[1]} pixels, but {paths[0].name} has "
+                    f"{height} by {width}. Name one size for all with --size."
+                )
+            shapes.add(own)
+        x[place] = layout.arrange(layout.fit(image)[None])[0]
+
+    step = max(1, min(256, _BATCH_BYTES // x[0].size))
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        # Small images spend their time in Python, where threads only wait for each other.
+        each = pool.map if height * width >= _THREADED_PIXELS else map
+        for start in range(0, len(paths), step):
+            list(each(read, range(len(paths))[start : start + step]))
+            spill.release(x)
+    notes -= {_SEE_THROUGH} if layout.channels == 4 else set()
+    request.findings.extend([*sorted(notes), *layout.changes(shapes)])
+    return x, layout
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    cure = "Make it smaller."
+    with limits.reading(path, "an image"), path.open("rb") as file:
+        try:
+            image = Image.open(file, formats=_FORMATS)
+        except Image.DecompressionBombError:
+            raise InputError(
+                f"{path} has more pixels than the limit of {limits.IMAGE_PIXELS:,}. {cure}"
+            ) from None
+        except Image.UnidentifiedImageError:
+            raise ValueError(f"it is none of {', '.join(_FORMATS)}") from None
+        limits.check(path, image.width * image.height, limits.IMAGE_PIXELS, "pixels", cure)
+        yield image
+
+
+def _decode(path: Path, notes: set[str]) -> Image.Image:
+    """An upright image of 8 bits a channel."""
+    with _opened(path) as image:
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode == "F" or image.mode.startswith("I"):
+            # Pillow's own conversion clips these at 255.
+            values = np.asarray(image)
+            if image.mode == "F" or values.min() < 0 or values.max() > 65535:
+                raise InputError(
+                    f"{path} holds 32-bit values, which have no fixed range. Scale them to "
+                    "[0, 1], and save them in an .npz file."
+                )
+            notes.add(_DEEP)
+            return Image.fromarray(((values.astype(np.uint32) + 128) // 257).astype(np.uint8))
+        if image.has_transparency_data:
+            image = image.convert("LA" if image.mode in _GREY else "RGBA")
+            if np.asarray(image.getchannel("A")).min() < 255:
+                notes.add(_SEE_THROUGH)
+        return image
+
+
+def _own_shape(image: Image.Image) -> tuple[int, int, int]:
+    return image.height, image.width, 1 if image.mode.partition(";")[0] in _GREY else 3
+
+
+def _coloured(path: Path) -> bool:
+    with _opened(path) as image:
+        return _own_shape(image)[2] == 3
