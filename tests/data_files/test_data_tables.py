@@ -108,6 +108,8 @@ def test_other_containers_and_encodings(read, tmp_path):
         (each_row(lambda cells: cells[:-1]), "--no-labels"),
         (HEADER + "\n", "no rows"),
         ("", "no rows"),
+        (CLEAN.encode("utf-16-le").replace(b"\xf6", b"o"), "--encoding utf-16"),
+        pytest.param("x" * 200_000, "begins with a field", id="endless field"),
         ("1;1.234;a;true;yes\n2;5;a;true;no\n", "'1.234'.*--decimal"),
         ('1,"1,234",a,true,yes\n2,5,a,true,no\n', "'1,234'.*--decimal"),
         ("1,abc,a,true,yes\n2,5,a,true,no\n3,6,a,true,no\n", "--header or --no-header"),

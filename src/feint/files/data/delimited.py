@@ -30,6 +30,11 @@ class TextSheet(Sheet):
         text = read_text(path, request.encoding, limits.TABLE_BYTES)
         separator, head = heading.first_rows(text)
         width = heading.usual_width(head)
+        if not width and len(text.strip()) > csv.field_size_limit():
+            raise InputError(
+                f"{path} begins with a field of over {csv.field_size_limit():,} characters. Close "
+                "its quote, or separate the fields with commas."
+            )
         self._check_size(1, width)
         named = [*LABEL_NAMES, *expected, *(request.columns or ()), request.label, *request.drop]
         known = {name_key(name) for name in named if name is not None}
@@ -144,6 +149,8 @@ def read_text(path: Path, encoding: str | None, limit: int) -> str:
         raise InputError(f"{path} unpacks to more than the limit of {limit:,} bytes. {SMALLER}")
     try:
         text = content.decode(encoding or "utf-8")
+        if text.count("\0", 0, 1000) * 4 > len(text[:1000]):
+            raise UnicodeError("much of it is zero bytes")
     except UnicodeError as error:
         raise InputError(
             f"{path} is not {encoding or 'UTF-8'} text ({error}). Save it as UTF-8, or name its "
