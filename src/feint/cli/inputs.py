@@ -1,5 +1,6 @@
 """From the command line's text to a model, samples and a threat."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from feint.cli.options import DataOptions, ModelOptions, ThreatOptions, numbers
 from feint.errors import InputError
 from feint.files.data import Data, open_data, read_columns
 from feint.files.models import Opened, open_model
+from feint.models.estimators import Parts
 from feint.spill import release, roomy
 from feint.threats.norms import NORMS, Pixels, Threat
 from feint.threats.space import block_spans
@@ -40,10 +42,13 @@ def data_from(path: Path, options: DataOptions, model: Opened | None, seed: int)
         names = ("shape", "channel_axis", "resizing", "columns", "class_names")
         hints = {name: getattr(model, name) for name in names}
         hints |= {"flat": model.is_estimator, "classes": classes_of(model)}
+    parts = Parts(model.model) if model is not None and model.is_estimator else None
+    if parts is not None:
+        hints["encoded"] = lambda names: parts.flow(names).categories
     if size := size_from(options.size):
         plain = {"crop_share": 1.0, "keep_aspect": False, "interpolation": "bilinear"}
         hints["resizing"] = (hints.get("resizing") or plain) | {"size": size}
-    return open_data(
+    data = open_data(
         path.expanduser(),
         label=options.label,
         drop=options.drop or (),
@@ -55,6 +60,12 @@ def data_from(path: Path, options: DataOptions, model: Opened | None, seed: int)
         labelled=not options.no_labels,
         **hints,
     )
+    if parts is None or parts.steps or data.kind != "table":
+        return data
+    # Trees that split categories themselves want them in that dtype, which CSV lacks.
+    text = data.reference.select_dtypes(exclude=["number", "bool"]).columns
+    reference = data.reference.astype(dict.fromkeys(text, "category"))
+    return replace(data, x=data.x.astype(reference.dtypes), reference=reference)
 
 
 def as_floats(x: Any) -> Any:
@@ -73,7 +84,8 @@ def threat_from(options: ThreatOptions, data: Data) -> tuple[Threat, Any]:
     norms, x, named = {name.lower(): kind for name, kind in NORMS.items()}, data.x, options.domain
     if options.norm.lower() not in norms:
         raise InputError(f"--norm must be linf, l2, l1 or l0, not {options.norm!r}.")
-    is_table, domain = data.kind == "table", Any
+    is_table = data.kind == "table"
+    domain: Any
     if options.columns is not None and named not in ("auto", "columns"):
         raise InputError("--columns is the domain, so leave --domain out.")
     if named == "columns" or options.columns is not None or (named == "auto" and is_table):

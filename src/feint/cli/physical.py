@@ -113,6 +113,7 @@ def drive_by(
     from feint import physical
     from feint.cli.inputs import model_from
     from feint.cli.output import RUN, Output
+    from feint.physical.photos import Photos
     from feint.report.saving import load
 
     output, opened, film = Output(options), model_from(model, loading), _images(frames)
@@ -121,7 +122,7 @@ def drive_by(
         raise InputError(f"{stickers} is not a run of rp2.")
     done = physical.drive_by(
         opened.model,
-        physical.approach(film[0], seed=run.seed) if simulate else film,
+        physical.approach(Photos(film, "FRAMES").raw(0), seed=run.seed) if simulate else film,
         *_labels(label, target, opened),
         every=every,
         stickers=pasted,
@@ -134,7 +135,9 @@ def drive_by(
 def _images(path: Path) -> Any:
     from feint.files.data import read_images
 
-    return read_images(path.expanduser())
+    # Photos in a folder may differ in size, and are resized later.
+    path = path.expanduser()
+    return path if path.is_dir() else read_images(path).x
 
 
 def _labels(label: str, target: str | None, model: Any) -> tuple[Any, Any]:

@@ -214,6 +214,6 @@ def _rows(pair: tuple[Any, Any], rows: Any) -> tuple[Any, Any]:
 
 
 def _write(folder: Path, outcome: Any) -> None:
-    from feint.files.data import write_samples
+    from feint.files.data import write_poison
 
-    write_samples(folder, outcome.x, outcome.y)
+    write_poison(folder, outcome.x, outcome.y)

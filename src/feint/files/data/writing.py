@@ -57,6 +57,17 @@ def write_examples(folder: str | os.PathLike[str], data: Data, result: Result) -
     return [folder / "examples.npz"]
 
 
+def write_poison(folder: Path, x: Any, y: Any) -> Path:
+    """Writes labelled poison: a frame as CSV, and all else as .npz."""
+    if frames.is_frame(x):
+        name = next(name for name in (*LABEL_NAMES, "label 1") if name not in x)
+        _write_csv(folder / "poison.csv", x.assign(**{name: as_array(y)}))
+        return folder / "poison.csv"
+    with (folder / "poison.npz").open("xb") as file:
+        np.savez(file, x=as_array(x), y=np.array(as_array(y).tolist()))
+    return folder / "poison.npz"
+
+
 def _write_images(folder: Path, data: Data, x: np.ndarray, labels: dict[str, Any]) -> list[Path]:
     names, digits = [], len(str(data.total - 1))
     for place, row in enumerate(data.rows):

@@ -29,6 +29,7 @@ class Flow:
     Attributes:
         encoded: The columns that are taken for categories, each with the values that are
             accepted, or `None` if any is.
+        categories: The values that an encoder was fitted on, by column.
         filled: The columns whose missing values are filled in from other columns.
         unknown: The names of the steps that could do anything.
         mixes: Whether some feature is a mixture of columns, as after PCA.
@@ -36,6 +37,7 @@ class Flow:
 
     def __init__(self, steps: list[Any], names: list[Any], categorical: list[int]) -> None:
         self.encoded: dict[int, Any] = {}
+        self.categories: dict[int, Any] = {}
         self.filled: set[int] = set()
         self.unknown: list[str] = []
         self.mixes = False
@@ -75,6 +77,7 @@ class Flow:
             strict = getattr(step, "handle_unknown", "") == "error"
             for feature, categories in zip(features, step.categories_, strict=True):
                 self._encode(feature, list(categories) if strict else None)
+                self.categories |= dict.fromkeys(feature.sources if feature.copy else (), list(categories))
         elif name in _MIXERS:
             self.mixes = True
         else:
