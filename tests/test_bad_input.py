@@ -47,7 +47,7 @@ def changed(values, row, value):
         ({"threat": feint.Linf(0.1, mask=[1, 0])}, "mask has shape"),
         ({"threat": 0.1}, "such as feint.Linf"),
         ({"model": MODEL.state_dict()}, "weights only.*load_state_dict"),
-        ({"model": "weights.pt"}, "load_state_dict"),
+        ({"model": "absent.pt"}, "absent.pt"),
         ({"model": torch.nn.Linear}, "trained instance"),
         ({"model": lambda x: MODEL(x).argmax(1), "also": attacks.PGD()}, "returns labels"),
         ({"model": lambda x: MODEL(x).sum()}, "returned shape"),

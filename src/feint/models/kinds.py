@@ -17,14 +17,13 @@ from feint.threats.space import Space
 
 def recognise(model: Any) -> Any:
     """A module or function as it is, or an estimator taken apart."""
-    build = "Build the network, call its load_state_dict(weights), and pass the network."
     if isinstance(model, Mapping):
-        raise InputError(f"model is a checkpoint that holds weights only, not a model. {build}")
-    if isinstance(model, str | os.PathLike):
         raise InputError(
-            f"model is a path, {os.fspath(model)!r}. Feint does not open checkpoints, since "
-            f"loading one can run code, and most hold weights only. {build}"
+            "model is a checkpoint that holds weights only, not a model. Build the network, call "
+            "its load_state_dict(weights), and pass the network."
         )
+    if isinstance(model, str | os.PathLike):
+        raise InputError(f"model is a path. Pass feint.load_model({os.fspath(model)!r}) here.")
     if isinstance(model, type):
         raise InputError(f"model is the class {model.__name__}; pass a trained instance of it.")
     if not isinstance(model, nn.Module) and is_estimator(model):
@@ -42,5 +41,7 @@ def recognise(model: Any) -> Any:
 def adapt(model: Any, space: Space, loan: Loan, options: Options) -> Model:
     model = recognise(model)
     if isinstance(model, Parts):
-        return Estimator(model, space, options)
+        estimator = Estimator(model, space, options)
+        estimator.notes += getattr(model.whole, "feint_notes", ())
+        return estimator
     return Network(model, space, loan, options)

@@ -18,6 +18,7 @@ from feint.models.adapter import Answer, Loss, Model, Modes, differentiate
 from feint.models.batching import Batches, is_out_of_memory
 from feint.models.borrowing import Loan, seeded
 from feint.models.bridging import Bridge
+from feint.models.foreign import Foreign
 from feint.models.labels import LabelReading, are_labels
 from feint.models.outputs import as_scores, infer_reading, unwrap
 from feint.models.smoothing import for_scripts
@@ -122,6 +123,11 @@ class Network(Model):
     def gradient(
         self, points: Tensor, loss: Loss, modes: Modes = (), *, rough: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
+        if "scores" in self.offers and "gradients" not in self.offers:
+            raise InputError(
+                f"This attack needs gradients. {' '.join(self.notes)} Use attacks.Square(), or "
+                "leave the method out."
+            )
         self.gradients += len(points)
 
         def run(batch: Tensor, place: slice) -> tuple[Tensor, Tensor, Tensor]:
@@ -134,6 +140,10 @@ class Network(Model):
 
         try:
             logits, losses, slopes = self._in_batches(points, run)
+        except InputError as error:
+            # The default search goes on without gradients, and its report should say why.
+            self._note(str(error))
+            raise
         except Exception as error:
             if not (self._own.numpy or "requires grad" in str(error)) or is_out_of_memory(error):
                 raise
@@ -144,7 +154,7 @@ class Network(Model):
         return logits, losses, slopes.nan_to_num(0, 1e18, -1e18)
 
     def tune(self, points: Tensor, expected: Tensor, *, half: bool) -> None:
-        if not isinstance(self.model, nn.Module) or self._labels is not None:
+        if not isinstance(self.model, nn.Module) or "gradients" not in self.offers:
             return
         half_dtype = tuning.half_dtype(self.device) if half and self.rounding < 1e-6 else None
         if not (tuning.worth_copying(self.model) or half_dtype or self.is_locked):
@@ -261,6 +271,7 @@ class Network(Model):
 
         first_size = self.batch_size
         parts = [self._first_call(points[:_FIRST_BATCH], run)]
+        self._hear_foreign_parts()
         if self.batch_size == first_size:  # Memory did not run out.
             weights = sum(weight.numel() for weight in self._loan.parameters())
             fastest = tuning.fastest_batch(self.device, self._widest, weights)
@@ -285,6 +296,17 @@ class Network(Model):
             chosen_logit = plain.gather(1, reading.logits(scores, sources).argmax(1, keepdim=True))
             self.unsquashed = not (chosen_logit[:, 0] < plain.amax(1)).any()
         return scores, reading.logits(scores, sources if self.unsquashed else None).to(self.dtype)
+
+    def _hear_foreign_parts(self) -> None:
+        for part in self._loan.modules.values():
+            if isinstance(part, Foreign):
+                self._note(*part.notes)
+                self._widest = part.widest or self._widest
+                self.rounding = max(self.rounding, part.rounding)
+                self.offers -= set() if part.has_gradients else {"gradients"}
+
+    def _note(self, *sentences: str) -> None:
+        self.notes = tuple(dict.fromkeys((*self.notes, *sentences)))
 
     def _first_call(self, points: Tensor, run: Callable[[Tensor, slice], Any]) -> list[Tensor]:
         routes = [self._own]

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_weights, fuse_linear_bn_weights
 
+from feint.models.foreign import Foreign
+
 _FOLDABLE = {
     nn.Linear: nn.BatchNorm1d,
     nn.Conv1d: nn.BatchNorm1d,
@@ -41,13 +43,17 @@ def fastest_batch(device: torch.device, widest: int, weights: int) -> int:
 
 
 def worth_copying(model: nn.Module) -> bool:
-    return any(isinstance(layer, (nn.Conv2d, *_FOLDABLE.values())) for layer in model.modules())
+    kinds = (nn.Conv2d, Foreign, *_FOLDABLE.values())
+    return any(isinstance(layer, kinds) for layer in model.modules())
 
 
 def frozen_copy(model: nn.Module) -> nn.Module:
     clone = copy.deepcopy(model)
     for parameter in clone.parameters():
         parameter.requires_grad_(False).grad = None
+    for layer in clone.modules():
+        if isinstance(layer, Foreign):
+            layer.searching = True
     return clone
 
 

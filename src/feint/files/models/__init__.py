@@ -1,0 +1,79 @@
+"""Opens models from files, hubs and Python source."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from feint.errors import InputError
+from feint.files.models import formats, hubs, scripts
+from feint.files.models.opened import Opened
+from feint.models.normalize import normalized
+from feint.threats.arrays import as_array, as_tensor
+
+__all__ = ["Opened", "load_model", "open_model"]
+
+Source = str | os.PathLike[str]
+
+
+def load_model(source: Source, *, trust: bool = False, mean: Any = None, std: Any = None) -> Any:
+    """A model that is ready for `feint.evaluate`.
+
+    Args:
+        source: The path of an ONNX, `torch.export`, TorchScript, skops, XGBoost, LightGBM, pickle
+            or joblib file; or `"timm:NAME"`, `"hf:NAME"` or `"file.py:function"`.
+        trust: Allows the formats that can run code when loaded.
+        mean, std: The model gets `(x - mean) / std`, as with `feint.normalized`. A hub model
+            brings its own, which these replace.
+
+    >>> import joblib, tempfile
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = joblib.dump(LogisticRegression().fit([[0], [1]], [0, 1]), f"{folder}/model.joblib")
+    ...     load_model(f"{folder}/model.joblib", trust=True)
+    LogisticRegression()
+    """
+    return open_model(source, trust=trust, mean=mean, std=std).model
+
+
+def open_model(source: Source, *, trust: bool = False, mean: Any = None, std: Any = None) -> Opened:
+    """As `load_model`, with what the source says about the data that the model takes."""
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"source must be a path or a name, not a {type(source).__name__}.")
+    text = os.fspath(source)
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib's raises on an unknown user)
+    hub, colon, name = text.partition(":")
+    if colon and hub in hubs.READERS:
+        return hubs.READERS[hub](name, mean, std)
+    if os.path.isdir(path):  # noqa: PTH112 (pathlib's raises on a name that is too long)
+        formats.check_folder(path)
+        return hubs.open_transformers(str(path), mean, std)
+    if script := re.fullmatch(r"(.+\.py)(?::([\w.]*))?", str(path)):
+        opened = scripts.open_script(Path(script[1]), script[2])
+    else:
+        opened = formats.open_file(path, trust)
+    if mean is None and std is None:
+        return opened
+    if opened.is_estimator:
+        raise InputError(
+            "mean and std are for networks. Put an estimator's scaler in a pipeline with it."
+        )
+    statistics = (0 if mean is None else mean, 1 if std is None else std)
+    return replace(opened, model=_normalized(opened.model, *statistics))
+
+
+def _normalized(model: Any, mean: Any, std: Any) -> Any:
+    if isinstance(model, nn.Module):
+        return normalized(model, mean, std)
+    normalize = normalized(nn.Identity(), mean, std).double()
+
+    def call(batch: Any) -> Any:
+        """A plain function still gets batches of the data's own type."""
+        if isinstance(batch, Tensor):
+            return model(normalize(batch))
+        return model(as_array(normalize(as_tensor(batch))))
+
+    return call

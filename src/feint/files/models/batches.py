@@ -1,0 +1,129 @@
+"""Feeds models whose input shape was fixed when they were saved."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from feint.errors import InputError
+from feint.files.models.opened import Shape
+
+
+def fit(x: Tensor, shape: Shape | None) -> Tensor:
+    """The batch as the model takes it, where only one layout can be meant.
+
+    >>> fit(torch.zeros(5, 8, 8, 3), (3, None, None)).shape, fit(torch.zeros(5, 8, 8), (64,)).shape
+    (torch.Size([5, 3, 8, 8]), torch.Size([5, 64]))
+    """
+    if shape is None or _fits(x, shape):
+        return x
+    if x.ndim == 4 and len(shape) == 3:
+        for source, goal in ((3, 1), (1, 3)):
+            if x.shape[source] <= 4 and _fits(moved := x.movedim(source, goal), shape):
+                return moved
+    for grey in (x.unsqueeze(1), x.unsqueeze(-1)):
+        if _fits(grey, shape):
+            return grey
+    given, wanted = ([size or 0 for size in sizes if size != 1] for sizes in (x.shape[1:], shape))
+    flattened = {len(given), len(wanted)} == {1, 2} and math.prod(given) == math.prod(wanted)
+    if given == wanted or flattened:
+        return x.reshape(len(x), *(size or -1 for size in shape))
+    raise InputError(
+        f"The model takes samples shaped {str(shape).replace('None', 'any')}, and these are shaped "
+        f"{tuple(x.shape[1:])}. Resize or reshape them to that."
+    )
+
+
+def _fits(x: Tensor, shape: Shape) -> bool:
+    sizes = x.shape[1:]
+    return len(sizes) == len(shape) and all(
+        wanted in (None, size) for size, wanted in zip(sizes, shape, strict=True)
+    )
+
+
+def filled(x: Tensor, size: int) -> Tensor:
+    """The batch, with its last sample repeated up to a multiple of `size`."""
+    missing = -len(x) % size
+    return torch.cat([x, x[-1:].expand(missing, *x.shape[1:])]) if missing else x
+
+
+class InChunks(nn.Module):
+    """Runs a model on the one batch size that it takes."""
+
+    def __init__(self, model: Callable[[Tensor], Tensor], size: int) -> None:
+        super().__init__()
+        self.model, self.size = model, size
+
+    def forward(self, x: Tensor) -> Tensor:
+        chunks = filled(x, self.size).split(self.size)
+        return torch.cat([self.model(chunk).reshape(self.size, -1) for chunk in chunks])[: len(x)]
+
+
+def free_batch(
+    before: Sequence[int], other: Sequence[int], after: Sequence[int], lead: int
+) -> tuple[list[int], int]:
+    """Guesses which axis of a reshape's fixed result grows with the batch. Check the outcome.
+
+    Args:
+        before, after: The shapes of the reshape's input and result, at the saved batch size.
+        other: The input's shape at another batch size.
+        lead: What comes before the batch within its axis: 7, if that axis is (7 * batch).
+
+    Returns:
+        `after` with -1 on that axis, and the result's lead.
+
+    >>> free_batch((7, 1, 8), (7, 2, 8), (7, 8), 1), free_batch((7, 8), (14, 8), (7, 1, 8), 7)
+    (([-1, 8], 7), ([7, -1, 8], 1))
+    """
+    axis = next((at for at, (a, b) in enumerate(zip(before, other, strict=False)) if a != b), 0)
+    outer, after = math.prod(before[:axis]) * lead, list(after) or [1]
+    place = 0
+    while place + 1 < len(after) and math.prod(after[:place]) < outer:
+        # The last axis holds features, so the batch joins the one before it.
+        if math.prod(after[: place + 1]) > outer or (place + 2 == len(after) and after[-1] > 1):
+            break
+        place += 1
+    return [*after[:place], -1, *after[place + 1 :]], max(1, outer // math.prod(after[:place]))
+
+
+def probes(shape: Sequence[int]) -> Tensor:
+    """Three fixed random samples: in [0, 1], standardised, and in [0, 255]."""
+    generator = torch.Generator().manual_seed(0)
+    unit, wide = torch.rand(2, *shape, generator=generator, dtype=torch.float32)
+    normal = torch.randn(*shape, generator=generator, dtype=torch.float32)
+    return torch.stack([unit, normal, 255 * wide])
+
+
+def agree(scores: Tensor, expected: Tensor, tolerance: float = 1e-3) -> bool:
+    """Whether two models' scores on the `probes` are the same, as a share of their range."""
+    scores, expected = (values.reshape(3, -1).double().cpu() for values in (scores, expected))
+    if scores.shape != expected.shape:
+        return False
+    size = expected.abs().amax(1)
+    spread = expected.amax(1) - expected.amin(1) if expected.shape[1] > 1 else size.clamp(min=1)
+    # Far outside its usual range, a deep model magnifies rounding.
+    allowed = torch.tensor([tolerance, tolerance, max(tolerance, 0.03)]) * spread + 1e-5 * size
+    finite = size.isfinite()
+    return bool(finite.any() and ((scores - expected).abs().amax(1) <= allowed)[finite].all())
+
+
+class Rebuilt(nn.Module):
+    """Pickles as the arguments that made it, since what it builds from them does not pickle."""
+
+    recipe: tuple[Any, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.recipe
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Rebuilt":
+        clone = memo[id(self)] = object.__new__(type(self))
+        vars(clone).update(copy.deepcopy(vars(self), memo))
+        return clone
+
+    def train(self, mode: bool = True) -> Any:
+        """The mode was fixed when the model was saved."""
+        self.training = mode
+        return self

@@ -1,0 +1,161 @@
+"""An ONNX graph as a module: ONNX Runtime gives its scores, and a checked twin its gradients."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+import onnx
+import torch
+from onnx import ModelProto, NodeProto, TensorProto
+from torch import Tensor, nn
+
+from feint.errors import InputError
+from feint.files.models.batches import InChunks, Rebuilt, agree, fit, probes
+from feint.files.models.graphs.loading import attributes, sizes
+from feint.files.models.graphs.nodes import Unsupported
+from feint.files.models.graphs.runtime import Runtime
+from feint.files.models.graphs.tracing import convert
+from feint.models.borrowing import seeded
+from feint.models.foreign import Foreign
+
+_SQUASHES: dict[str, Callable[[Tensor], Tensor]] = {
+    "Softmax": partial(torch.softmax, dim=1),
+    "LogSoftmax": partial(torch.log_softmax, dim=1),
+    "Sigmoid": torch.sigmoid,
+    "Tanh": torch.tanh,
+}
+_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
+_STAIRS = {"QuantizeLinear", "Round", "Floor", "Ceil"}
+_MOST_TWINS = 4
+
+BLACK_BOX = (
+    "The ONNX graph cannot be differentiated, because {reason}. It is attacked as a black box."
+)
+_CHOSEN = "The ONNX graph has several outputs. Feint took {name!r} as its scores."
+_EIGHT_BIT = (
+    "The ONNX graph takes 8-bit values. Feint gives it 255 times its inputs in [0, 1], rounded."
+)
+_SLOW = "The ONNX graph's gradients can be taken only {size} at a time, which is slow."
+
+
+def choose_scores(model: ModelProto) -> tuple[Runtime, str | None, tuple[str, ...]]:
+    """A session for the scores and for what their last step squashes; that step; and notes."""
+    outputs = list(model.graph.output)
+    makers = {name: node for node in model.graph.node for name in node.output}
+    floats = [value for value in outputs if value.type.tensor_type.elem_type in _FLOATS]
+    rows = [value.name for value in floats if sum((n or 1) > 1 for n in sizes(value)[1:]) <= 1]
+
+    def rank(name: str) -> tuple[bool, bool]:
+        named = any(word in name.lower() for word in ("logit", "prob", "score"))
+        return _last_step(makers, name).op_type in ("Softmax", "LogSoftmax"), named
+
+    name = max(rows, key=rank) if rows else outputs[0].name
+    last = _last_step(makers, name)
+    if last.op_type == "ArgMax":  # The label is the top score, which a search can follow.
+        settings = attributes(last)
+        if settings.get("axis") in (1, -1) and not settings.get("select_last_index"):
+            last = _last_step(makers, name := last.input[0])
+    squash = last.op_type if last.op_type in _SQUASHES else None
+    runtime = Runtime(model, [name, last.input[0]] if squash else [name])
+    return runtime, squash, (_CHOSEN.format(name=name),) if len(floats) > 1 else ()
+
+
+def _last_step(makers: dict[str, NodeProto], name: str) -> NodeProto:
+    for _ in makers:
+        node = makers.get(name, NodeProto())
+        if node.op_type not in ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast"):
+            return node
+        name = node.input[0]
+    return NodeProto()
+
+
+class OnnxNetwork(Rebuilt, Foreign):
+    """Runs in ONNX Runtime, unless its input requires a gradient.
+
+    A twin stops short of a final softmax, which would hide its errors. It holds for one shape
+    of sample, so a graph with free axes gets it at its first call.
+    """
+
+    like: Tensor
+
+    def __init__(self, runtime: Runtime, squash: str | None, remarks: tuple[str, ...]) -> None:
+        super().__init__()
+        self.recipe = (runtime, squash, remarks)
+        self.runtime, self._squash, self.sample_shape = runtime, squash, runtime.shape
+        self._eight_bit = runtime.dtype == np.uint8
+        self.notes = self._remarks = (*remarks, _EIGHT_BIT) if self._eight_bit else remarks
+        self.rounding = float(np.finfo(runtime.dtype).eps) if runtime.dtype.kind == "f" else 0.0
+        self.twins = nn.ModuleDict()
+        self._verdicts: dict[str, tuple[tuple[str, ...], int]] = {}
+        with torch.inference_mode(False):
+            dtype = torch.float64 if runtime.dtype.itemsize == 8 else torch.float32
+            self.register_buffer("like", torch.empty(0, dtype=dtype))
+        if runtime.shape is not None and None not in runtime.shape:
+            self._twin(tuple(size or 1 for size in runtime.shape))
+        self.feint_notes = self.notes
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = fit(x, self.sample_shape)
+        if self._eight_bit and x.is_floating_point():
+            x = 255 * x
+        twin = self._twin(tuple(x.shape[1:]))
+        if twin is not None and (self.searching or x.requires_grad):
+            logits = twin(x.to(self.like.dtype))
+            return _SQUASHES[self._squash](logits) if self._squash else logits
+        if self._eight_bit and len(x) and (x.min() < -0.5 or x.max() > 255.5):
+            raise InputError(f"{_EIGHT_BIT} Pass uint8 images, or divide these by 255.")
+        scores, *before = (values.to(x.device) for values in self._ask(x))
+        if self._squash is None:
+            return scores
+        # Feint picks up logits where it sees them squashed. The values stay ONNX Runtime's.
+        squashed = _SQUASHES[self._squash](before[0])
+        squashed.data.copy_(scores)
+        return squashed
+
+    def _ask(self, x: Tensor) -> list[Tensor]:
+        outputs = self.runtime(x)
+        if outputs[0].dtype.kind not in "fiub":
+            raise InputError("The graph gives text. Export it with its scores as an output.")
+        return [torch.from_numpy(v.astype("f4") if v.dtype == "f2" else v) for v in outputs]
+
+    def _twin(self, shape: tuple[int, ...]) -> nn.Module | None:
+        key = str(shape)
+        if key not in self._verdicts:
+            if len(self._verdicts) >= _MOST_TWINS:
+                self._verdicts.clear()
+                self.twins.clear()
+            with torch._C.DisableTorchFunction(), torch.inference_mode(False), torch.no_grad():
+                self._verdicts[key] = self._make_twin(key, shape)
+        notes, self.widest = self._verdicts[key]
+        self.notes, self.has_gradients = self._remarks + notes, key in self.twins
+        return self.twins[key] if self.has_gradients else None
+
+    def _make_twin(self, key: str, shape: tuple[int, ...]) -> tuple[tuple[str, ...], int]:
+        """Keeps a twin if it agrees with ONNX Runtime. Returns notes, and its widest activation."""
+        x = probes(shape).to(torch.promote_types(self.like.dtype, torch.float32))
+        x = x if self.runtime.dtype.kind == "f" else (x * 255).abs().remainder(255).round()
+        try:
+            if self.runtime.dtype.kind != "f" and not self._eight_bit:
+                raise Unsupported("it takes whole numbers")
+            expected, size = self._ask(x)[-1], self.runtime.batch or 1
+            model = onnx.load_model_from_string(self.runtime.content)
+            with seeded(0):
+                twin, widest = convert(model, self.runtime.outputs[-1], x, size)
+            kinds = {tensor.data_type for tensor in model.graph.initializer}
+            if TensorProto.FLOAT16 in kinds:
+                self.rounding = torch.finfo(torch.float16).eps
+            coarse = self.rounding > 1e-6 or any(n.op_type in _STAIRS for n in model.graph.node)
+            for candidate in (twin, InChunks(twin, size)):
+                if _reproduces(candidate, x, expected, 0.1 if coarse else 1e-3):
+                    self.twins[key] = candidate.to(self.like).eval()
+                    return () if candidate is twin else (_SLOW.format(size=size),), widest
+            raise Unsupported("Feint's PyTorch copy of it does not reproduce ONNX Runtime's scores")
+        except Unsupported as reason:
+            return (BLACK_BOX.format(reason=reason),), 0
+
+
+def _reproduces(twin: nn.Module, x: Tensor, expected: Tensor, tolerance: float) -> bool:
+    with suppress(RuntimeError, ValueError, IndexError):
+        return agree(twin(x), expected, tolerance)
+    return False

@@ -1,0 +1,20 @@
+"""Modules whose arithmetic happens outside PyTorch."""
+
+from torch import nn
+
+
+class Foreign(nn.Module):
+    """Says what cannot be learnt by watching its calls. It may sit inside any other model.
+
+    Attributes:
+        notes: What a report should say about it, in sentences.
+        widest: The values per sample in its widest activation, or 0 if unknown.
+        rounding: The relative rounding error of its arithmetic, or 0 if unknown.
+        searching: Set on copies that the judge never sees, which may then answer with a stand-in.
+    """
+
+    notes: tuple[str, ...] = ()
+    has_gradients = True
+    widest = 0
+    rounding = 0.0
+    searching = False
