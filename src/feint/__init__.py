@@ -11,6 +11,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "api": ("attack", "evaluate", "verify"),
     "errors": ("FeintWarning", "InputError"),
+    "files.models": ("load_model",),
+    "models.differentiable": ("differentiable",),
     "models.normalize": ("normalized",),
     "report.page": ("save_page",),
     "report.report": ("Report",),
@@ -33,8 +35,10 @@ __all__ = [
     "attack",
     "attacks",
     "autodiff",
+    "differentiable",
     "evaluate",
     "load",
+    "load_model",
     "norm",
     "normalized",
     "physical",
@@ -47,6 +51,8 @@ if TYPE_CHECKING:
     from feint import attacks, autodiff, physical
     from feint.api import attack, evaluate, verify
     from feint.errors import FeintWarning, InputError
+    from feint.files.models import load_model
+    from feint.models.differentiable import differentiable
     from feint.models.normalize import normalized
     from feint.report.page import save_page
     from feint.report.report import Report
