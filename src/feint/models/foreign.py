@@ -1,4 +1,4 @@
-"""Modules whose arithmetic happens outside PyTorch."""
+"""Modules that run a saved graph, in PyTorch or outside it."""
 
 from torch import nn
 
@@ -10,11 +10,12 @@ class Foreign(nn.Module):
         notes: What a report should say about it, in sentences.
         widest: The values per sample in its widest activation, or 0 if unknown.
         rounding: The relative rounding error of its arithmetic, or 0 if unknown.
-        searching: Set on copies that the judge never sees, which may then answer with a stand-in.
+        has_stand_in: Whether it also holds a PyTorch imitation of itself.
+        searching: Set on copies that the judge never sees, which then answer with the stand-in.
     """
 
     notes: tuple[str, ...] = ()
     has_gradients = True
     widest = 0
     rounding = 0.0
-    searching = False
+    has_stand_in = searching = False

@@ -43,8 +43,11 @@ def fastest_batch(device: torch.device, widest: int, weights: int) -> int:
 
 
 def worth_copying(model: nn.Module) -> bool:
-    kinds = (nn.Conv2d, Foreign, *_FOLDABLE.values())
-    return any(isinstance(layer, kinds) for layer in model.modules())
+    return any(
+        isinstance(layer, (nn.Conv2d, *_FOLDABLE.values()))
+        or (isinstance(layer, Foreign) and layer.has_stand_in)
+        for layer in model.modules()
+    )
 
 
 def frozen_copy(model: nn.Module) -> nn.Module:

@@ -80,7 +80,7 @@ class _Scores(nn.Module):
     def __init__(self, program: Any) -> None:
         super().__init__()
         self.graph_module = program.module(check_guards=False)
-        self.graph_module.validate_inputs = False
+        self.graph_module._forward_pre_hooks.clear()  # They insist on the saved batch size.
         self.keywords = program.call_spec.in_spec.child(1).context
 
     def forward(self, x: Tensor) -> Tensor:
@@ -111,7 +111,10 @@ def _for_any_batch(program: Any, chunks: InChunks, example: Tensor) -> nn.Module
         x = x.to(example.device, example.dtype)
         _Freeing(freed.graph_module, chunks.size).run(x[: 3 if chunks.size == 2 else 2].clone())
         freed.graph_module.recompile()
-        if agree(freed(x.clone()), chunks(x)):
+        both = torch.stack([freed(x.clone()).reshape(3, -1), chunks(x)]).double()
+        # Probabilities near 0 would agree whatever had gone wrong before them.
+        scores, expected = both.clamp(min=1e-37).log() if (both >= 0).all() else both
+        if agree(scores, expected, 1e-4):
             return freed
     return None
 
@@ -123,7 +126,7 @@ class _Freeing(fx.Interpreter):
         super().__init__(module, garbage_collect_values=False)
         self._size = size
         self._leads: dict[fx.Node, int] = {}
-        source = next(iter(module.graph.nodes))
+        (source,) = module.graph.find_nodes(op="placeholder")
         with module.graph.inserting_after(source):
             self._count = module.graph.call_method("size", (source, 0))
 

@@ -67,7 +67,9 @@ class OnnxClassifier:
             self._offer(self._runtime(probes([size or 1 for size in shape]))[1])
 
     def _offer(self, scores: np.ndarray) -> None:
-        if scores.shape[1] == len(self.classes_):
+        if scores.shape[1] == 1 and len(self.classes_) == 2:
+            self.decision_function = self._scores
+        elif scores.shape[1] == len(self.classes_):
             shares = (scores >= -1e-6).all() and np.allclose(scores.sum(1), 1, atol=1e-3)
             setattr(self, "predict_proba" if shares else "decision_function", self._scores)
 

@@ -31,6 +31,7 @@ def load_graph(path: Path) -> ModelProto:
     if not model.graph.output:
         raise InputError(f"{path} holds no ONNX graph with an output. Export the model again.")
     _add_batch_axis(model.graph)
+    _spell_out_erfc(model.graph)
     return model
 
 
@@ -107,3 +108,16 @@ def _add_batch_axis(graph: GraphProto) -> None:
     graph.node.insert(0, helper.make_node("Reshape", [f"{name}/batch", f"{name}/shape"], [name]))
     graph.node.insert(0, helper.make_node("Constant", [], [f"{name}/shape"], value=flat))
     source.CopyFrom(helper.make_tensor_value_info(f"{name}/batch", kind, [1, *shape]))
+
+
+def _spell_out_erfc(graph: GraphProto) -> None:
+    """Keras exports GELU with an Erfc operator, which ONNX does not have. It is 1 - Erf."""
+    for place in reversed(range(len(graph.node))):
+        node = graph.node[place]
+        if node.op_type == "Erfc" and not node.domain:
+            result = node.output[0]
+            erf, one = f"{result}/erf", f"{result}/one"
+            node.op_type, node.output[0] = "Erf", erf
+            value = numpy_helper.from_array(np.array(1, np.float32))
+            graph.node.insert(place + 1, helper.make_node("Sub", [one, erf], [result]))
+            graph.node.insert(place, helper.make_node("Constant", [], [one], value=value))

@@ -78,6 +78,7 @@ class OnnxNetwork(Rebuilt, Foreign):
     """
 
     like: Tensor
+    has_stand_in = True
 
     def __init__(self, runtime: Runtime, squash: str | None, remarks: tuple[str, ...]) -> None:
         super().__init__()
