@@ -186,3 +186,11 @@ def test_a_gelu_that_is_spelt_out_becomes_one_step(half, whole_activation):
     steps = [("Div", ..., F(2**0.5)), ("Erf", ...), ("Add", ..., F(1)), ("Mul", "x", ...)]
     twin = compare(build([1, *SHAPE], *steps, ("Mul", ..., F(half))), 1)
     assert (len(twin.layers) == 1) == whole_activation
+
+
+@pytest.mark.parametrize("axis", [-1, 1])
+def test_a_layer_norm_that_is_spelt_out_becomes_one_step(axis):
+    mean = ("ReduceMean", ..., whole(axis))
+    variance = [mean, ("Sub", "x", ...), ("Pow", ..., F(2)), mean, ("Add", ..., F(0.01))]
+    twin = compare(build([1, *SHAPE], *variance, ("Sqrt", ...), ("Div", "v1", ...)), 1)
+    assert (len(twin.layers) == 1) == (axis == -1)

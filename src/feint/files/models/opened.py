@@ -53,7 +53,7 @@ def described(model: Any, findings: tuple[str, ...] = ()) -> Opened:
     if columns == [f"Column_{place}" for place in range(len(columns or ()))]:
         columns = None  # LightGBM's names for columns that had none
     width = len(columns) if columns else getattr(parts.whole, "n_features_in_", None)
-    shape = shape or (width and (int(width),))
+    shape = shape or ((int(width),) if width else None)
     classes = [str(label) for label in parts.classes.tolist()]
     return Opened(model, shape, _channel_axis(shape), None, classes, columns, True, notes)
 

@@ -96,12 +96,10 @@ def _only_input(program: Any) -> Tensor:
 
 
 def _is_training(node: fx.Node) -> bool:
-    names = [argument.name for argument in getattr(node.target, "_schema", _NO_SCHEMA).arguments]
+    schema = getattr(node.target, "_schema", None)
+    names = [argument.name for argument in schema.arguments] if schema else []
     given = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
-    return bool(given.get("train") or given.get("training")) and given.get("p") != 0
-
-
-_NO_SCHEMA = torch._C.parse_schema("none() -> ()")
+    return bool((given.get("train") or given.get("training")) and given.get("p") != 0)
 
 
 def _for_any_batch(program: Any, chunks: InChunks, example: Tensor) -> nn.Module | None:

@@ -22,7 +22,7 @@ from feint.files.models.graphs.layers import LAYERS
 from feint.files.models.graphs.loading import attributes, only_input
 from feint.files.models.graphs.movement import MOVEMENT
 from feint.files.models.graphs.nodes import Node, Unsupported
-from feint.files.models.graphs.twin import Step, Twin
+from feint.files.models.graphs.twin import Step, Twin, join_layer_norms
 
 OPERATORS = LAYERS | ARITHMETIC | MOVEMENT
 _NEVER_CONSTANT = ("Random", "Bernoulli", "Multinomial", "Loop", "Scan")
@@ -45,6 +45,7 @@ def convert(model: ModelProto, result: str, samples: Tensor, batch: int) -> tupl
             raise Unsupported(f"Feint cannot translate its use of {node.op_type}") from error
     if result not in trace.live:
         raise Unsupported("its output does not depend on its input")
+    join_layer_norms(trace.steps, trace.tensors, trace.live)
     return Twin(trace.steps, trace.tensors, (source, result)), trace.widest // batch
 
 

@@ -106,6 +106,28 @@ def _with_whole_activations(steps: list[Step], constants: dict[str, Tensor]) -> 
     return steps
 
 
+def join_layer_norms(
+    steps: list[Step], constants: dict[str, Tensor], traced: dict[str, Tensor]
+) -> None:
+    """Finds (x - mean) / sqrt(variance + eps), which opsets before 17 spell out."""
+    makers = {step.outputs[0]: step for step in steps}
+    for step in steps:
+        chain = [step]
+        for kind in ("Sqrt", "Add", "ReduceMean", "Pow", "Sub"):
+            maker = makers.get(chain[-1].inputs[-1 if kind == "Sqrt" else 0])
+            if step.kind != "Div" or maker is None or maker.kind != kind:
+                break
+            chain.append(maker)
+        else:
+            eps, source = constants.get(chain[2].inputs[1]), chain[-1].inputs[0]
+            if eps is None or eps.numel() > 1 or source not in traced:
+                continue
+            norm = nn.LayerNorm(traced[source].shape[-1], eps.item(), elementwise_affine=False)
+            ours, theirs = norm(traced[source]), traced[step.outputs[0]]
+            if ours.shape == theirs.shape and torch.allclose(ours, theirs, atol=1e-4):
+                step.kind, step.call, step.inputs = "LayerNormalization", norm, [source]
+
+
 def _with_fewer_passes(steps: list[Step], constants: dict[str, Tensor], result: str) -> list[Step]:
     """Moves biases into their layers, and lets a ReLU overwrite what nothing else needs."""
     uses = Counter([result, *(name for step in steps for name in step.inputs)])
