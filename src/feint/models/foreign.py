@@ -8,6 +8,7 @@ class Foreign(nn.Module):
 
     Attributes:
         notes: What a report should say about it, in sentences.
+        libraries: The packages that run it.
         widest: The values per sample in its widest activation, or 0 if unknown.
         rounding: The relative rounding error of its arithmetic, or 0 if unknown.
         has_stand_in: Whether it also holds a PyTorch imitation of itself.
@@ -15,6 +16,7 @@ class Foreign(nn.Module):
     """
 
     notes: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
     has_gradients = True
     widest = 0
     rounding = 0.0

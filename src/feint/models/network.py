@@ -301,6 +301,7 @@ class Network(Model):
         for part in self._loan.modules.values():
             if isinstance(part, Foreign):
                 self._note(*part.notes)
+                self.libraries += part.libraries
                 self._widest = part.widest or self._widest
                 self.rounding = max(self.rounding, part.rounding)
                 self.offers -= set() if part.has_gradients else {"gradients"}

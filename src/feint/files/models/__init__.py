@@ -51,7 +51,7 @@ def open_model(source: Source, *, trust: bool = False, mean: Any = None, std: An
     if os.path.isdir(path):  # noqa: PTH112 (pathlib's raises on a name that is too long)
         formats.check_folder(path)
         return hubs.open_transformers(str(path), mean, std)
-    if script := re.fullmatch(r"(.+\.py)(?::([\w.]*))?", str(path)):
+    if script := re.fullmatch(r"(.+\.py)(?::([\w.]*))?", str(path), re.IGNORECASE):
         opened = scripts.open_script(Path(script[1]), script[2])
     else:
         opened = formats.open_file(path, trust)

@@ -1,6 +1,7 @@
 """XGBoost's and LightGBM's own files."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,9 +37,9 @@ def open_lightgbm(path: Path) -> Opened:
     with reading(path, "a LightGBM model"):
         content = path.read_bytes()
         text = content.decode(json.detect_encoding(content))
-        lines = [line.strip(" \t\r") for line in text.strip().replace("\r\n", "\n").split("\n")]
+        lines = [line.strip(" \t") for line in re.split("\r\n?|\n", text.strip())]
         if "end of trees" not in lines:
-            raise InputError(f"{path} is a LightGBM model that is cut short. {_UNSAVED}")
+            raise InputError(f"{path} is a LightGBM model that is cut short or damaged. {_UNSAVED}")
         # Given byte offsets, LightGBM ends the whole process if an editor has shifted them.
         kept = (line for line in lines if not line.startswith("tree_sizes="))
         booster = need("lightgbm", "boosting").Booster(model_str="\n".join(kept) + "\n")

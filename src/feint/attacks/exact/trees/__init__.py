@@ -63,9 +63,7 @@ class _Solver:
         self._random = np.random.default_rng(int(seed))
         targeted = search.goal.target is not None and len(search.classes()) > 2
         deciding = targeted or search.judge.block.eps is not None
-        self._allowance = Allowance(
-            work, deciding, len(search.open_rows())
-        )
+        self._allowance = Allowance(work, deciding, len(search.open_rows()))
 
     def solve(self, samples: Samples) -> bool:
         """Says whether there was time for the local search."""

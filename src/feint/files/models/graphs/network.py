@@ -78,6 +78,7 @@ class OnnxNetwork(Rebuilt, Foreign):
     """
 
     like: Tensor
+    libraries = ("onnxruntime",)
     has_stand_in = True
 
     def __init__(self, runtime: Runtime, squash: str | None, remarks: tuple[str, ...]) -> None:
