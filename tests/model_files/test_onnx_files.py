@@ -216,6 +216,33 @@ def test_a_second_opening_and_a_pickle_give_the_same_result(tmp_path):
     assert first.cost.gradients and all(np.array_equal(first.attempt, r.attempt) for r in rest)
 
 
+def test_the_state_tells_graphs_apart_and_does_not_change_with_use(tmp_path):
+    def state(model):
+        return {key: value.tolist() for key, value in model.state_dict().items()}
+
+    models = [
+        feint.normalized(feint.load_model(write(tmp_path, ["n", "d"], ("MatMul", ..., w))), 0, 1)
+        for w in (WEIGHTS, -WEIGHTS)
+    ]
+    before = state(models[0])
+    models[0](torch.tensor(X))
+    assert before == state(models[0]) != state(models[1])
+
+
+def test_a_quantised_graph_is_attacked_with_gradients(tmp_path):
+    def rounded(scale, zero):
+        return [
+            (f"{way}Linear", ..., np.float32(scale), zero) for way in ("Quantize", "Dequantize")
+        ]
+
+    step = np.abs(WEIGHTS).max() / 127
+    weights = ("DequantizeLinear", (WEIGHTS / step).round().astype(np.int8), step, np.int8(0))
+    steps = [*rounded(1 / 255, np.uint8(0)), weights, ("MatMul", "v1", ...)]
+    model = feint.load_model(write(tmp_path, ["n", 12], *steps, *rounded(0.05, np.uint8(128))))
+    survived, report = survivors(model, y=None, eps=0.25)
+    assert report.result.cost.gradients and not survived.any()
+
+
 @pytest.fixture
 def apart(tmp_path):
     """A model in its own folder, with its weights in a second file."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -116,16 +117,16 @@ def _layer_norm(node: Node) -> Callable[..., Tensor]:
     shape, eps = node.x.shape[node.get("axis", -1) :], node.get("epsilon", 1e-5)
     if node.kind == "RMSNormalization":
         return lambda x, scale: functional.rms_norm(x, shape, scale.expand(shape), eps)
-    return lambda x, *affine: functional.layer_norm(
-        x, shape, *(part.expand(shape) for part in affine), eps=eps
+    return lambda x, scale, bias=None: functional.layer_norm(
+        x, shape, scale.expand(shape), None if bias is None else bias.expand(shape), eps
     )
 
 
 def _group_norm(node: Node) -> Callable[..., Tensor]:
     groups, eps = node.get("num_groups", node.x.shape[1]), node.get("epsilon", 1e-5)
     repeats = node.x.shape[1] // len(node.inputs[1])  # Opset 18 has one scale per group.
-    return lambda x, *affine: functional.group_norm(
-        x, groups, *(part.repeat_interleave(repeats) for part in affine), eps=eps
+    return lambda x, scale, bias: functional.group_norm(
+        x, groups, scale.repeat_interleave(repeats), bias.repeat_interleave(repeats), eps
     )
 
 
@@ -133,9 +134,7 @@ def _attention(node: Node) -> Callable[..., Tensor]:
     plain = node.x.ndim == 4 and len(node.inputs) <= 4 and not node.get("softcap")
     node.require(plain, "merged heads, a cache or a cap")
     causal, scale = bool(node.get("is_causal")), node.get("scale")
-    return lambda *parts: functional.scaled_dot_product_attention(
-        *parts, is_causal=causal, scale=scale
-    )
+    return partial(functional.scaled_dot_product_attention, is_causal=causal, scale=scale)
 
 
 class _Recurrent(nn.Module):

@@ -35,8 +35,17 @@ class Runtime:
         self.content = model.SerializeToString()
         self._start()
 
-    def _start(self) -> None:
+    def literal(self) -> "Runtime":
+        """The same graph, run operator by operator as it is written."""
+        other = object.__new__(Runtime)
+        vars(other).update(vars(self))
+        other._start(optimised=False)
+        return other
+
+    def _start(self, optimised: bool = True) -> None:
         options = onnxruntime.SessionOptions()
+        if not optimised:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4  # Errors are raised too.
         options.intra_op_num_threads = torch.get_num_threads()
         # Threads that spin between calls would take the cores from PyTorch's.

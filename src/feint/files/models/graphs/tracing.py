@@ -45,8 +45,11 @@ def convert(model: ModelProto, result: str, samples: Tensor, batch: int) -> tupl
             raise Unsupported(f"Feint cannot translate its use of {node.op_type}") from error
     if result not in trace.live:
         raise Unsupported("its output does not depend on its input")
-    join_layer_norms(trace.steps, trace.tensors, trace.live)
-    return Twin(trace.steps, trace.tensors, (source, result)), trace.widest // batch
+    try:
+        join_layer_norms(trace.steps, trace.tensors, trace.live)
+        return Twin(trace.steps, trace.tensors, (source, result)), trace.widest // batch
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise Unsupported("Feint cannot join its operators") from error
 
 
 class _Trace:

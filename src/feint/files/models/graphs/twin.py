@@ -60,7 +60,7 @@ class Twin(nn.Module):
         ]
 
     def forward(self, x: Tensor) -> Tensor:
-        values = dict(zip(self.names, self.constants.parameters(), strict=True))
+        values: dict[str, Tensor] = dict(zip(self.names, self.constants.parameters(), strict=True))
         values[self.source] = x
         for layer, (inputs, outputs, spent) in zip(self.layers, self.wiring, strict=True):
             made = layer(*[values[name] for name in inputs])
