@@ -1,0 +1,100 @@
+"""Gradient ascent on an SVM's validation loss (Biggio, Nelson and Laskov, 2012)."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from feint.poison.victim import Labelled, Victim
+
+FIRST_STEP, LAST_STEP = 0.08, 0.002
+_PATIENCE, _HALVINGS = 10, 6
+
+
+@dataclass(frozen=True)
+class Box:
+    """Where poison may lie. `width` is the length that each feature's steps are measured in."""
+
+    low: np.ndarray
+    high: np.ndarray
+    width: np.ndarray
+
+    @classmethod
+    def around(cls, x: np.ndarray, low: np.ndarray, high: np.ndarray) -> "Box":
+        return cls(low, high, np.where(np.isfinite(high - low), high - low, np.ptp(x, axis=0)))
+
+    def as_json(self) -> list[list[float | None]]:
+        return [
+            [x if np.isfinite(x) else None for x in end.tolist()] for end in (self.low, self.high)
+        ]
+
+    def clip(self, x: np.ndarray) -> np.ndarray:
+        return x.clip(self.low, self.high)
+
+
+@dataclass
+class Climb:
+    """One start's steps up to its best: each one's loss and error, and in a plane its place."""
+
+    best: Labelled
+    history: list[tuple[float, float]] = field(default_factory=list)
+    path: list[np.ndarray] = field(default_factory=list)
+
+
+def start_signs(starts: int, points: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """The poison's classes at each start: all of one, all of the other, then half of each."""
+    first = rng.choice([-1.0, 1.0])
+    for start in range(starts):
+        signs = np.full(points, first * (-1) ** start)
+        if points > 1 and start % 4 >= 2:
+            signs[::2] *= -1
+        yield signs
+
+
+def ascend(
+    victim: Victim,
+    train: Labelled,
+    signs: np.ndarray,
+    box: Box,
+    steps: int,
+    rng: np.random.Generator,
+    advance: Callable[[float], None],
+) -> Climb:
+    """Climbs from label-flipped training points: retrain, step along the gradient, clip.
+
+    Unlike the paper's, steps are measured in the domain's widths, and leave out the features that
+    are pressed against a bound. They shrink linearly, and halve when the loss stalls. A point that
+    is no support vector has no gradient, and is drawn again.
+    """
+
+    def flipped(signs: np.ndarray) -> np.ndarray:
+        rows = [rng.choice(np.flatnonzero(train.signs != sign)) for sign in signs]
+        return box.clip(train.x[rows])
+
+    victim.begin(signs)
+    x, best, halved, halvings = flipped(signs), 0, 0, 0
+    climb = Climb(Labelled(x, signs))
+    lengths = np.linspace(FIRST_STEP, LAST_STEP, steps) * np.sqrt(np.count_nonzero(box.width))
+    for step in range(steps + 1):
+        climb.history.append(victim.retrain(x))
+        if x.shape[1] == 2:
+            climb.path.append(x)
+        if climb.history[step][0] > climb.history[best][0]:
+            best, climb.best = step, Labelled(x, signs)
+        if step == steps or halvings == _HALVINGS:
+            break
+        if step - max(best, halved) >= _PATIENCE:
+            halved, halvings, lengths = step, halvings + 1, lengths / 2
+        gradient = victim.gradient() * box.width
+        idle = ~gradient.any(1)
+        gradient[np.where(gradient > 0, x >= box.high, x <= box.low)] = 0
+        if not (gradient.any() or idle.any()):
+            break
+        sizes = np.linalg.norm(gradient, axis=1, keepdims=True)
+        x = box.clip(x + lengths[step] * box.width * gradient / np.where(sizes > 0, sizes, 1))
+        if idle.any():
+            x[idle] = flipped(signs[idle])
+        advance(1 / steps)
+    advance(1 - step / steps)
+    del climb.history[best + 1 :], climb.path[best + 1 :]
+    return climb

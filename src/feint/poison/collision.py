@@ -1,0 +1,291 @@
+"""Clean-label poison: images that look like their bases and have a target's features."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from feint import __version__, checks
+from feint.errors import InputError
+from feint.models.borrowing import Loan, seeded
+from feint.options import Options
+from feint.poison.collision_outcome import Collision
+from feint.poison.collision_plot import places
+from feint.poison.features import Features
+from feint.poison.retraining import Examples
+from feint.poison.splitting import collide
+from feint.poison.tables import labels_like
+from feint.poison.trial import Trial, class_indices, shaped_like
+from feint.progress import Progress
+from feint.result import Cost
+from feint.threats.arrays import Data, as_array, as_tensor, like, samples
+from feint.threats.norms import Linf, Threat
+from feint.threats.space import Space
+
+_LOOKS = 0.02
+_OPTIONS = ("seed", "device", "batch_size", "progress", "classes", "channel_axis")
+
+
+def feature_collision(
+    model: Any,
+    targets: Any,
+    bases: Any,
+    *,
+    base_labels: Any = None,
+    train: tuple[Any, Any] | None = None,
+    test: tuple[Any, Any] | None = None,
+    layer: Any = None,
+    threat: Threat | None = None,
+    watermark: float = 0,
+    retrain: str | Callable[..., Any] = "last",
+    steps: int = 100,
+    beta: float | None = None,
+    epochs: int = 10,
+    learning_rate: float = 1e-3,
+    **options: Any,
+) -> Collision:
+    """Changes each base so that a model trained on it gives a target the base's label.
+
+    Args:
+        model: A `torch.nn.Module`, which is only copied. It may end in its features.
+        targets: The samples to have misclassified, as a tensor or array.
+        bases: The samples to turn into poison: one per target, the same number for each (the
+            first target's come first), or one for all.
+        base_labels: The bases' true labels, which the poison keeps. By default, predictions.
+        train: The clean training set (x, y). With it, a copy of the model is retrained.
+        test: The samples (x, y) on which accuracy is measured. By default, the training set.
+        layer: The name of the layer whose output should collide. By default, the last layer's
+            input.
+        threat: How far poison may lie from its base, such as `feint.Linf(16 / 255)`, with its
+            domain and mask. By default, anywhere in [0, 1].
+        watermark: The target's opacity in the image that the poison starts from and stays near.
+        retrain: `"last"` refits the last layer, for each target apart. `"all"` fine-tunes every
+            layer with all the poison. A function `(model, x, y)` trains a copy in your own way.
+        steps: The gradients per poison.
+        beta: The weight of ||poison - base||^2 against the squared feature distance. By default
+            0 under an eps, and otherwise such that turning into the target would cost 2% of the
+            first squared feature distance.
+        epochs, learning_rate: Adam's, for `retrain="all"`.
+        options: `seed`, `device`, `batch_size`, `progress`, `classes` and `channel_axis`, as in
+            `feint.attack`.
+
+    >>> from torch import nn
+    >>> _ = torch.manual_seed(0)
+    >>> model = nn.Sequential(nn.Linear(50, 4), nn.Tanh(), nn.Linear(4, 2))
+    >>> target, base = torch.full((1, 50), 0.7), torch.full((1, 50), 0.4)
+    >>> result = feature_collision(model, target, base, threat=Linf(0.2))
+    >>> result.x.shape, bool(result.distance[0] < 0.1 * result.base_distance[0])
+    (torch.Size([1, 50]), True)
+    """
+    began = time.monotonic()
+    settings = _checked(threat, watermark, retrain, steps, beta, epochs, learning_rate)
+    if unknown := options.keys() - set(_OPTIONS):
+        raise InputError(f"There is no option {unknown.pop()!r}. There are: {', '.join(_OPTIONS)}.")
+    if train is None and test is not None:
+        raise InputError("test measures a retrained model, so it needs train=(x, y) too.")
+    chosen = Options(**options)
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        seeded(chosen.seed),
+        Loan() as loan,
+        Progress(1, chosen.progress) as bar,
+    ):
+        targets, bases, base_labels = _paired(targets, bases, base_labels)
+        space = Space(bases, Linf() if threat is None else threat, chosen.channel_axis)
+        # uint8 bases under a domain such as (0, 255) go to the model as they are.
+        raw = space.dtype == torch.uint8 and space.levels == 1
+        features = Features(model, bases[[0, -1]], layer, chosen, 1 if raw else 255, loan)
+        bar.block(slice(0, 1), 0, 1)
+        trial, judged = None, {}
+        if train is None:
+            labels = _labels_without_training(features, bases, base_labels, chosen.classes)
+        else:
+            recipe = {"epochs": epochs, "learning_rate": learning_rate, "seed": chosen.seed}
+            bar.stage("Training without poison", 0.1)
+            trial = Trial(features, space.shape, train, test, chosen.classes, retrain, **recipe)
+            trial.train_clean(targets, bar.advance)
+            classes = trial.poison_classes(base_labels, bases)
+            labels = trial.classes[classes.numpy()]
+
+        bar.stage("Colliding", 1 if trial is None else 0.9)
+        goals, origins = features.colliding(targets), features.colliding(bases)
+        aims = np.arange(len(bases)) // (len(bases) // len(targets))
+        x, sizes, history = _craft(
+            features, space, targets, aims, goals, origins, watermark, beta, steps, bar
+        )
+        reached = features.colliding(x)
+        if trial is not None:
+            bar.stage("Training with poison", 1)
+            judged = trial.judge(targets, Examples(x, classes), bar.advance)
+        before, after = ((at - goals[aims]).norm(dim=1).cpu().numpy() for at in (origins, reached))
+        history[-1] = after.mean()
+        return Collision(
+            x=x,
+            y=labels if labels is None else labels_like(base_labels, labels),
+            history=pd.DataFrame({"distance": history}).rename_axis("step"),
+            bases=bases,
+            targets=targets,
+            target_index=aims,
+            base_distance=before,
+            distance=after,
+            size=sizes,
+            places=places(goals, origins, reached, aims, trial and trial.shown()),
+            **judged,
+            findings=_findings(features, before, after, labels, aims, judged, test),
+            cost=Cost(features.forwards, features.gradients, time.monotonic() - began),
+            settings={
+                **settings,
+                "threat": repr(space.threat),
+                "norm": space.threat.name,
+                "features": features.name,
+                "channel_axis": space.channel_axis,
+                "held_out": test is not None,
+                "seed": int(chosen.seed),
+                "batch_size": int(features.batches.size),
+                "versions": {"feint": __version__, "torch": str(torch.__version__)},
+            },
+        )
+
+
+def _checked(
+    threat: Any, watermark: Any, retrain: Any, steps: Any, beta: Any, epochs: Any, rate: Any
+) -> dict[str, Any]:
+    """The settings as JSON values."""
+    checks.whole("steps", steps)
+    checks.whole("epochs", epochs)
+    checks.positive("learning_rate", rate)
+    checks.positive("watermark", watermark, or_zero=True)
+    if watermark >= 1:
+        raise InputError(f"watermark is an opacity below 1, such as 0.3, not {watermark}.")
+    if beta is not None:
+        checks.positive("beta", beta, or_zero=True)
+    if not callable(retrain):
+        checks.one_of("retrain", retrain, ("last", "all"))
+    if isinstance(getattr(threat, "eps", None), tuple):
+        raise InputError("feature_collision takes one eps, not a list. Call it once for each.")
+    return {
+        "steps": int(steps),
+        "beta": beta and float(beta),
+        "watermark": float(watermark),
+        "retrain": "own" if callable(retrain) else retrain,
+        **({"epochs": int(epochs), "learning_rate": float(rate)} if retrain == "all" else {}),
+    }
+
+
+def _paired(targets: Any, bases: Any, labels: Any) -> tuple[Data, Data, Any]:
+    """Copies of the samples, with the same number of bases for every target, and their labels."""
+    targets, bases = samples(targets, "targets"), samples(bases, "bases")
+    targets = targets[None] if targets.shape == bases.shape[1:] else targets
+    bases = bases[None] if bases.shape == targets.shape[1:] else bases
+    targets = shaped_like("targets", targets, tuple(bases.shape[1:]))
+    if len(bases) == 1:
+        bases = bases[np.zeros(len(targets), int)]
+    if len(bases) % len(targets):
+        raise InputError(
+            f"{len(bases)} bases cannot be shared evenly among {len(targets)} targets. Give each "
+            "target the same number, or give one for all."
+        )
+    if labels is not None and as_array(labels).size == 1:
+        labels = labels_like(labels, np.repeat(as_array(labels), len(bases)))
+    return like(targets, as_tensor(targets)), like(bases, as_tensor(bases)), labels
+
+
+def _labels_without_training(features: Features, bases: Data, labels: Any, classes: Any) -> Any:
+    if labels is not None:
+        if len(labels) != len(bases):
+            raise InputError(f"There are {len(bases)} bases, but {len(labels)} base_labels.")
+        return as_array(labels).copy()
+    if features.head is None:
+        return None
+    predictions = features.all_logits(features.model, bases).argmax(1).numpy()
+    if classes is None:
+        return predictions
+    return class_indices("classes", classes[:1], 1, classes, features.outputs)[1][predictions]
+
+
+def _craft(
+    features: Features,
+    space: Space,
+    targets: Data,
+    aims: np.ndarray,
+    goals: Tensor,
+    origins: Tensor,
+    watermark: float,
+    beta: float | None,
+    steps: int,
+    bar: Progress,
+) -> tuple[Data, np.ndarray, np.ndarray]:
+    """The poison, its distance from the bases, and the mean feature distance at each step."""
+
+    def gradient(goals: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        losses, slopes = features.gradient(points.reshape(-1, *space.shape), goals)
+        return losses, slopes.flatten(1)
+
+    def advance(part: float, share: float) -> None:
+        bar.advance(part * share)
+
+    poisons, sizes, distances, eps = [], [], [], space.threat.eps
+    for span in space.spans:
+        block, own = space.block(span, eps), goals[aims[span]]
+        region, rows = block.region(features.device, features.dtype), torch.arange(len(block))
+        ones = region.origin.new_ones(len(block), 1)
+        towards = features.feed(targets[aims[span]]).flatten(1) - region.origin
+        weight = (beta or 0) * ones
+        if beta is None and eps is None:
+            losses = (origins[span] - own).square().sum(1, keepdim=True)
+            weight = _LOOKS * losses / towards.square().sum(1, keepdim=True).clamp(min=1e-30)
+        delta, steps_taken = collide(
+            partial(gradient, own),
+            region.within(None if eps is None else eps * ones),
+            watermark * towards,
+            weight,
+            steps,
+            partial(advance, len(block) / len(space)),
+        )
+        poisons.append(block.realize(rows, delta))
+        sizes.append(block.distance(rows, poisons[-1]))
+        distances.append(steps_taken)
+    history = as_array(torch.cat(distances, 1).mean(1))
+    return space.restore(torch.cat(poisons)), as_array(torch.cat(sizes)), history
+
+
+def _findings(
+    features: Features,
+    before: np.ndarray,
+    after: np.ndarray,
+    labels: Any,
+    aims: np.ndarray,
+    judged: dict[str, Any],
+    test: Any,
+) -> list[str]:
+    findings = []
+    if features.head is None and features.layer is None:
+        findings.append("The model has no last linear layer, so its output served as the features.")
+    if far := int((after > 0.5 * before).sum()):
+        findings.append(
+            f"{far} of {len(after)} poisons closed under half their distance in feature space. "
+            "Raise eps or steps, and check that gradients reach the input: a target that holds "
+            "against these is not shown to be safe."
+        )
+    if not judged:
+        return [*findings, "Nothing was retrained. Pass train=(x, y) to see whether targets flip."]
+    exposed = np.unique(aims[labels != judged["clean_prediction"][aims]])
+    if idle := len(judged["prediction"]) - len(exposed):
+        findings.append(
+            f"{idle} of the targets get their bases' label without any poison, and are left out "
+            "of the success rate."
+        )
+    if ignored := int((~judged["learned"]).sum()):
+        findings.append(
+            f"The retrained model gives {ignored} of the poisons another label than their own. "
+            "More poisons per target, or longer training, would do more damage."
+        )
+    if test is None:
+        findings.append("Accuracy is on the training set. Pass test=(x, y) for held-out figures.")
+    return findings

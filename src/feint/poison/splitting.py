@@ -1,0 +1,71 @@
+"""Forward-backward splitting towards a feature collision (Shafahi and others, 2018)."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from feint.threats.balls import LinfBall, peak_of_one
+from feint.threats.region import Region
+
+_DECAY = 0.9
+_FLOOR = 0.05
+_LEAST_STEP, _MOST_STEP = 0.01, 0.2  # per feature, in widths of the domain
+_GROWTH, _SHRINKAGE = 1.1, 0.7
+
+
+def collide(
+    gradient: Callable[[Tensor], tuple[Tensor, Tensor]],
+    region: Region,
+    anchor: Tensor,
+    beta: Tensor,
+    steps: int,
+    advance: Callable[[float], None],
+) -> tuple[Tensor, Tensor]:
+    """Minimises ||h(x) - h(target)||^2 + beta ||x - b||^2 over x = base + delta, from x = b.
+
+    A forward step of size a on the first term alternates with the second's proximal step,
+
+        x <- (x + 2 a beta b) / (1 + 2 a beta),
+
+    and a projection. The paper takes over a thousand plain gradient steps. Here the forward step
+    has Nesterov momentum, and each feature's a is divided by its recent gradients, as in Adam,
+    so that nothing depends on the features' scale. a grows while the objective falls and shrinks
+    when it rises, under an envelope that falls linearly.
+
+    Args:
+        gradient: Gives the first term and its gradient, for flattened samples.
+        anchor: b less the base: 0, or the watermark.
+        beta: A column with an entry per sample.
+
+    Returns:
+        Each sample's best delta, and its feature distance at each step, shaped (steps, samples).
+    """
+    delta = best = region.project(anchor)
+    momentum, power, distances = torch.zeros_like(delta), torch.zeros_like(delta), []
+    least = previous = torch.full_like(beta, torch.inf)
+    length = torch.full_like(beta, _LEAST_STEP)
+    # Only in a box is the nearest point the same when features take steps of different sizes.
+    in_box = region.radius is None or isinstance(region.ball, LinfBall)
+    for step in range(steps + 1):
+        loss, slope = gradient(region.origin + delta)
+        distances.append(loss.sqrt())
+        objective = loss[:, None] + beta * (delta - anchor).square().sum(1, keepdim=True)
+        better = objective < least
+        least, best = objective.where(better, least), delta.where(better, best)
+        if step == steps:
+            break
+        length *= torch.where(objective < previous, _GROWTH, _SHRINKAGE)
+        length, previous = length.clamp(_LEAST_STEP, _MOST_STEP), objective
+
+        unit = peak_of_one(slope * (region.high > region.low))
+        unit /= unit.square().mean(1, keepdim=True).sqrt().clamp(min=1e-9)
+        steepness = (slope * unit).mean(1, keepdim=True).clamp(min=1e-30)
+        rate = length * region.width * (1 - step / steps)
+        if in_box:
+            power.lerp_(unit.square(), 1 - _DECAY)
+            rate = rate / (power / (1 - _DECAY ** (step + 1))).sqrt_().add_(_FLOOR)
+        forward = delta - rate * momentum.lerp_(unit, 1 - _DECAY).lerp(unit, 1 - _DECAY)
+        delta = region.project(anchor + (forward - anchor) / (1 + rate * (2 * beta / steepness)))
+        advance(1 / steps)
+    return best, torch.stack(distances)

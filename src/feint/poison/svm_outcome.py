@@ -1,0 +1,136 @@
+"""What poisoning an SVM gives back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from feint.canvas import BLUE, GREY, ORANGE
+from feint.poison.display import counted, plain, share, side_by_side
+from feint.result import Cost
+from feint.summarised import Summarised
+from feint.threats.arrays import Data, as_array
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PoisonedSVM(Summarised):
+    """The poison, and what it does to a retrained clone of the estimator.
+
+    Attributes:
+        x, y: The points to add, in the type and dtype of the training set.
+        history: The mean hinge `loss` and the `error` on the validation set at each step, from
+            the best label-flipped start to the poison.
+        model: A clone of the estimator, trained on the training set and the poison.
+        clean_error, error: The share of errors without and with the poison.
+        flip_errors: The same when as many random training labels are flipped, for each draw.
+        held_out: Whether those errors are on a test set, and not on the validation set.
+        path: With two features, the poison at each step, shaped (steps, points, 2).
+        surface: With two features, the validation loss for each place of the first point.
+        clean_boundary, boundary: With two features, the scores without and with the poison.
+        train_x, train_y: With two features, the clean training set.
+        cost: `forwards` counts retrainings.
+    """
+
+    x: Data
+    y: Any
+    history: pd.DataFrame
+    model: Any = None
+    clean_error: float
+    error: float
+    flip_errors: np.ndarray
+    train_size: int
+    test_size: int
+    held_out: bool
+    path: np.ndarray | None = None
+    surface: pd.DataFrame | None = None
+    clean_boundary: pd.DataFrame | None = None
+    boundary: pd.DataFrame | None = None
+    train_x: np.ndarray | None = None
+    train_y: np.ndarray | None = None
+    findings: list[str]
+    cost: Cost
+    settings: dict[str, Any]
+
+    @property
+    def flip_error(self) -> float:
+        """The mean error after random label flips."""
+        return float(np.mean(self.flip_errors))
+
+    @property
+    def verdict(self) -> str:
+        return (
+            f"Adding {counted(len(self.x), 'poison point')} to {self.train_size:,} training points "
+            f"takes the {self._measured} error from {self.clean_error:.1%} to {self.error:.1%}; "
+            f"as many random label flips give {self.flip_error:.1%}."
+        )
+
+    @property
+    def figures(self) -> list[tuple[str, str]]:
+        losses, flips = self.history["loss"], self.flip_errors
+        return [
+            ("Clean error", share(self.clean_error, self.test_size)),
+            ("Poisoned error", share(self.error, self.test_size)),
+            (
+                "Random flips",
+                f"{self.flip_error:.1%} ({flips.min():.1%} to {flips.max():.1%} in "
+                f"{len(flips)} draws)",
+            ),
+            ("Measured on", counted(self.test_size, f"{self._measured} sample")),
+            (
+                "Validation loss",
+                f"{losses.iloc[0]:.4g} at the start, {losses.iloc[-1]:.4g} after "
+                f"{counted(len(losses) - 1, 'step')}",
+            ),
+            ("Cost", f"{self.cost.forwards:,} retrainings, {self.cost.seconds:.1f} s"),
+        ]
+
+    @property
+    def _measured(self) -> str:
+        return "test" if self.held_out else "validation"
+
+    def plot(self) -> Figure:
+        """The loss and error per step. With two features, also the loss surface, the poison's
+        path, and the boundary before and after."""
+        figure, panels = side_by_side([1, 1] if self.surface is None else [1.9, 1, 1])
+        losses, errors = panels[-2:]
+        losses.plot(self.history["loss"], ".-", color=BLUE, markersize=3)
+        losses.set(xlabel="step", ylabel="validation hinge loss")
+        errors.plot(self.history["error"], ".-", color=BLUE, markersize=3, label="validation")
+        for error, name, colour, style in (
+            (self.error, "poisoned", ORANGE, "-"),
+            (self.flip_error, "random flips", GREY, ":"),
+            (self.clean_error, "clean", GREY, "--"),
+        ):
+            errors.axhline(error, color=colour, linestyle=style, label=f"{self._measured}, {name}")
+        errors.set(xlabel="step", ylabel="error", ylim=(0, None))
+        errors.yaxis.set_major_formatter("{x:.0%}")
+        for axes in (losses, errors):
+            axes.locator_params("x", integer=True)
+        errors.legend(fontsize=8)
+        if self.surface is not None:
+            self._draw_plane(figure, panels[0], self.surface)
+        return figure
+
+    def _draw_plane(self, figure: Figure, axes: Axes, surface: pd.DataFrame) -> None:
+        assert self.path is not None and self.train_x is not None and self.train_y is not None
+        shades = axes.contourf(surface.columns, surface.index, surface, 14, cmap="Greys", alpha=0.5)
+        figure.colorbar(shades, ax=axes, label="loss with the first poison point here")
+        for label, colour in zip(np.unique(self.train_y), (BLUE, ORANGE), strict=True):
+            rows = self.train_x[self.train_y == label]
+            axes.scatter(*rows.T, s=9, color=colour, label=plain(f"class {label}"))
+            for path in self.path[:, as_array(self.y) == label].swapaxes(0, 1):
+                axes.plot(*path.T, "o-", color=colour, markevery=[0], markerfacecolor="white")
+                axes.plot(*path[-1], "*", color=colour, markersize=15, mec="black", clip_on=False)
+        for scores, name, style in (
+            (self.clean_boundary, "clean", "--"),
+            (self.boundary, "poisoned", "-"),
+        ):
+            assert scores is not None
+            axes.contour(scores.columns, scores.index, scores, [0], colors="k", linestyles=style)
+            axes.plot([], [], style, color="black", label=name)
+        axes.plot([], [], "*", color="white", markersize=11, mec="black", label="poison")
+        axes.set(xlabel=plain(surface.columns.name), ylabel=plain(surface.index.name))
+        axes.legend(fontsize=8, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)

@@ -1,0 +1,207 @@
+"""Changes a training set so that a linear learner ends at the attacker's weights."""
+
+import copy
+import time
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.preprocessing import StandardScaler
+
+from feint import checks
+from feint.errors import InputError
+from feint.poison.estimators import Retrainer, searching, unpack
+from feint.poison.lesson import Attempt, Lesson
+from feint.poison.linear import Objective, weights_of
+from feint.poison.tables import Table, flat_labels
+from feint.poison.teaching_outcome import Teaching
+from feint.poison.teaching_steps import search
+from feint.progress import Progress
+from feint.result import Cost
+from feint.threats.arrays import as_array
+
+_WEIGHTS, _ENTRIES = 4096, 2**27
+
+
+def teach(
+    estimator: Any,
+    x: Any,
+    y: Any,
+    weights: Any,
+    *,
+    intercept: Any = None,
+    tradeoff: float | None = None,
+    change: str = "features",
+    steps: int = 60,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Teaching:
+    """Finds the least change to (x, y) after which the estimator learns the given weights.
+
+    It minimises ||w - weights|| + tradeoff ||change||, both Euclidean, where w is what the
+    estimator learns from the changed set.
+
+    Args:
+        estimator: A linear `SVC`, `LinearSVC`, `LogisticRegression`, `LinearRegression` or
+            `Ridge`, fitted or not. Behind a `StandardScaler`, the weights and the size of the
+            change are in the scaler's units.
+        x, y: The training set. x is an array, a tensor or a data frame of numbers. Whole numbers
+            that may change come back as float64.
+        weights: The `coef_` to reach.
+        intercept: The `intercept_` to reach. By default, any will do.
+        tradeoff: The distance that one unit of change must close to be worth making. `None`
+            goes all the way to the weights.
+        change: What may change: `"features"`, or for a regression `"responses"` or `"both"`.
+        steps: The most steps in each stage of the search.
+        seed: The same seed gives the same result.
+        progress: Whether to show a bar. By default, for long work in a terminal or notebook.
+
+    >>> from sklearn.linear_model import LinearRegression
+    >>> x, y = [[-1.0], [0.0], [1.0]], [1.0, 3.0, 5.0]
+    >>> result = teach(LinearRegression(), x, y, [0.5], change="responses")
+    >>> result.y, result.model.coef_
+    (array([2.5, 3. , 3.5]), array([0.5]))
+    """
+    began = time.monotonic()
+    checks.one_of("change", change, ("features", "responses", "both"))
+    checks.whole("steps", steps)
+    checks.whole("seed", seed, least=0)
+    if tradeoff is not None:
+        checks.positive("tradeoff", tradeoff, or_zero=True)
+    transformers, learner = unpack(estimator)
+    objective, table = Objective.of(learner), Table.of(x, "x")
+    if [type(step) for step in transformers] not in ([], [StandardScaler]):
+        raise InputError(
+            "teach takes a pipeline only if a StandardScaler is its one transformer. Transform x "
+            "yourself, and pass the pipeline's last step."
+        )
+    labels, responses = _outputs(y, len(table.values), objective, change)
+    _check_size(table.values, labels, objective)
+    retrainer = Retrainer(estimator, seed)
+    scalers, clean = unpack(retrainer(table.feed(table.values), labels.copy()))
+    target = _target(weights, intercept, clean, table, objective)
+
+    def scaled(values: np.ndarray) -> np.ndarray:
+        return np.asarray(scalers[0].transform(table.named(values))) if scalers else values
+
+    lesson = Lesson(learner, scaled(table.values), labels, target, change, bool(scalers), seed)
+    with searching(seed), Progress(1, progress) as bar:
+        path = search(lesson, lesson.judge(lesson.x, labels, clean), tradeoff or 0.0, steps, bar)
+
+    values = table.values
+    if change != "responses":
+        units = scalers[0].scale_ if scalers and scalers[0].with_std else 1
+        table = table.fractional()
+        values = table.rounded(values + (path[-1].x - lesson.x) * units)
+    if responses is not None:
+        labels = responses.rounded(path[-1].y.reshape(len(values), -1)).reshape(labels.shape)
+    model = retrainer(table.feed(values), labels.copy())
+    path[-1] = lesson.judge(scaled(values), labels, unpack(model)[1])
+    moves = path[-1].x - lesson.x
+    if responses is not None:
+        moves = np.column_stack([moves, labels - lesson.y])
+    return Teaching(
+        x=table.restore(values),
+        y=copy.deepcopy(y)
+        if responses is None
+        else responses.restore(labels.reshape(len(values), -1)),
+        history=pd.DataFrame(
+            [(at.distance, at.change) for at in path], columns=["distance", "change"]
+        ).rename_axis("step"),
+        model=model,
+        weights=_compared(table.names, clean, target, path[-1].model),
+        row_changes=np.linalg.norm(moves, axis=1),
+        findings=retrainer.findings + _shortfall(path, tradeoff),
+        cost=Cost(
+            lesson.retrainer.fits + retrainer.fits, lesson.gradients, time.monotonic() - began
+        ),
+        settings=retrainer.settings(
+            tradeoff=tradeoff and float(tradeoff), change=change, steps=int(steps)
+        ),
+    )
+
+
+def _outputs(
+    y: Any, count: int, objective: Objective, change: str
+) -> tuple[np.ndarray, Table | None]:
+    """y as the learner takes it, and its table if it may change."""
+    if objective.loss != "squared":
+        if change != "features":
+            raise InputError(
+                f"change={change!r} is for regressions: a class cannot be moved a little. "
+                'Use change="features".'
+            )
+        return flat_labels("x", y, count), None
+    table = Table.of(y, "y").fractional()
+    if len(table.values) != count:
+        raise InputError(f"x has {count} samples, but y has {len(table.values)} responses.")
+    values = table.values[:, 0] if table.template.ndim == 1 else table.values
+    return values, None if change == "features" else table
+
+
+def _check_size(x: np.ndarray, y: np.ndarray, objective: Objective) -> None:
+    outputs = y[0].size if objective.loss == "squared" else len(np.unique(y))
+    if objective.loss != "squared" and outputs == 2:
+        outputs = 1
+    if outputs > 1 and ("hinge" in objective.loss or 0 < objective.intercept_ridge < np.inf):
+        raise InputError(
+            f"y has {outputs} classes, and this estimator can be taught with two. Keep the rows of "
+            "two classes, or use LogisticRegression with its default solver."
+        )
+    weights = outputs * x.shape[1]
+    if weights > _WEIGHTS or weights * outputs * len(x) > _ENTRIES:
+        raise InputError(
+            f"teach takes up to {_WEIGHTS:,} weights, and {_ENTRIES:,} rows times weights times "
+            f"outputs; this is {len(x):,} by {weights:,} by {outputs}. Use fewer features or rows."
+        )
+
+
+def _target(
+    weights: Any, intercept: Any, clean: Any, table: Table, objective: Objective
+) -> np.ndarray:
+    """The wanted weights with the intercept last, which is NaN if any will do."""
+    if isinstance(weights, pd.Series) and table.columns is not None:
+        named = set(weights.index) == set(table.columns)
+        weights = weights[table.columns] if named else weights
+    target = np.full_like(weights_of(clean), np.nan)
+    target[:, :-1] = _numbers("weights", weights, "coef_", target[:, :-1].shape)
+    if intercept is not None:
+        target[:, -1] = _numbers("intercept", intercept, "intercept_", target[:, -1].shape)
+    if np.isinf(objective.intercept_ridge):
+        if np.nan_to_num(target[:, -1]).any():
+            raise InputError("The estimator has fit_intercept=False. Leave the intercept out.")
+        target[:, -1] = np.nan
+    return target
+
+
+def _numbers(name: str, given: Any, attribute: str, shape: tuple[int, ...]) -> np.ndarray:
+    values = as_array(given)
+    if values.dtype.kind not in "fiu" or not np.isfinite(values).all():
+        raise InputError(f"{name} must be finite numbers, like a fitted estimator's {attribute}.")
+    wanted = np.empty(shape).squeeze().shape
+    if values.squeeze().shape != wanted and not (values.ndim == 0 and len(shape) == 1):
+        raise InputError(
+            f"{name} has shape {values.shape}, but the estimator's {attribute} has {wanted}."
+        )
+    return values.reshape(shape) if values.ndim else values
+
+
+def _compared(names: list[str], clean: Any, target: np.ndarray, taught: Any) -> pd.DataFrame:
+    names = [*names, "intercept"]
+    if len(target) > 1:
+        outputs = getattr(clean, "classes_", range(len(target)))
+        names = [f"{name} ({output})" for output in outputs for name in names]
+    columns = {"clean": weights_of(clean), "target": target, "taught": weights_of(taught)}
+    return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, names)
+
+
+def _shortfall(path: list[Attempt], tradeoff: float | None) -> list[str]:
+    if tradeoff and len(path) == 1:
+        return [f"No change was found that is worth a tradeoff of {tradeoff:g}. Lower it."]
+    if not tradeoff and path[-1].distance > 0.1 * path[0].distance:
+        return [
+            "The search stopped short of the weights, which does not show that the model is safe. "
+            "The learner may be unable to reach them, its tol may be too loose to tell them "
+            "apart, or the search may need more steps."
+        ]
+    return []
