@@ -18,7 +18,7 @@ _HOMES = {
     "result": ("Result",),
     "threats": ("L0", "L1", "L2", "Columns", "Linf", "Pixels", "norm"),
 }
-_TOPICS = ("attacks", "autodiff", "physical")
+_TOPICS = ("attacks", "autodiff", "physical", "poison")
 __all__ = [
     "L0",
     "L1",
@@ -38,13 +38,14 @@ __all__ = [
     "norm",
     "normalized",
     "physical",
+    "poison",
     "save",
     "save_page",
     "verify",
 ]
 
 if TYPE_CHECKING:
-    from feint import attacks, autodiff, physical
+    from feint import attacks, autodiff, physical, poison
     from feint.api import attack, evaluate, verify
     from feint.errors import FeintWarning, InputError
     from feint.models.normalize import normalized
