@@ -10,10 +10,10 @@ from feint.poison.lesson import Attempt, Lesson
 from feint.poison.linear import hinge_duals
 from feint.progress import Progress
 
-_REACHED, _NEAR = 1e-3, 0.02
+_REACHED = 1e-4
 _HALVINGS = 8
 _STIFFNESS = (0.0, 0.01, 0.1, 1.0, 10.0, 100.0)
-_COOLING = 0.7
+_COOLING = 1e-7  # Below this share of its first price, change follows the solver's noise.
 
 
 def search(
@@ -29,12 +29,17 @@ def search(
             bar.advance(1 / steps)
 
     bar.block(slice(0, 1), 0, 1)
-    if lesson.objective.loss == "hinge" and clean.distance:
+    if not clean.distance:
+        return path
+    # The problem is not convex, so the whole way is tried even where its first step does not pay.
+    if lesson.objective.loss == "hinge":
         follow("Closing the gap", 0.7, close_gap(lesson, clean, steps))
-        del path[1 + int(np.argmin([at.objective(tradeoff) for at in path])) :]
+    elif tradeoff:
+        follow("Going all the way", 0.5, descend(lesson, clean, 0.0, steps))
+    del path[1 + int(np.argmin([at.objective(tradeoff) for at in path])) :]
     follow("Descending", 0.7, descend(lesson, path[-1], tradeoff, steps))
     if not tradeoff:
-        follow("Correcting", 1, correct(lesson, path[-1], _NEAR * clean.distance, steps))
+        follow("Correcting", 1, correct(lesson, path[-1], _REACHED * clean.distance, steps))
     return path
 
 
@@ -145,7 +150,7 @@ def close_gap(lesson: Lesson, at: Attempt, steps: int) -> Iterator[Attempt]:
         if at.distance <= enough:
             return
         duals = hinge_duals(lesson.objective, at.model, at.x, signs, lesson.costs)
-        price *= _COOLING
+        price *= _COOLING ** (1 / steps)
 
 
 def _narrowest_gap(
