@@ -60,7 +60,7 @@ def real_loss(estimator, train, validation):
     return np.maximum(0, 1 - validation.signs * model.decision_function(validation.x)).mean()
 
 
-@pytest.mark.parametrize("features", [4, 40])
+@pytest.mark.parametrize("features", [12, 40])
 @pytest.mark.parametrize("estimator", SVMS, ids=name)
 def test_the_validation_loss_gradient_matches_real_retraining(estimator, features):
     train, validation = split(two_classes(80, features), 30)

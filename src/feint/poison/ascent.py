@@ -7,8 +7,9 @@ import numpy as np
 
 from feint.poison.victim import Labelled, Victim
 
-FIRST_STEP, LAST_STEP = 0.08, 0.002
-_PATIENCE, _HALVINGS = 10, 6
+_FIRST_STEP, _LAST_STEP = 0.08, 0.002
+_PATIENCE, _HALVINGS, _PROGRESS = 10, 6, 0.003
+_DRAWS = 8
 
 
 @dataclass(frozen=True)
@@ -53,28 +54,30 @@ def start_signs(starts: int, points: int, rng: np.random.Generator) -> Iterator[
 
 def ascend(
     victim: Victim,
-    train: Labelled,
+    known: Labelled,
     signs: np.ndarray,
     box: Box,
     steps: int,
     rng: np.random.Generator,
     advance: Callable[[float], None],
 ) -> Climb:
-    """Climbs from label-flipped training points: retrain, step along the gradient, clip.
+    """Climbs from `known` points with flipped labels: retrain, step along the gradient, clip.
 
+    The start is the most harmful of a few draws, since the loss has many peaks.
     Unlike the paper's, steps are measured in the domain's widths, and leave out the features that
     are pressed against a bound. They shrink linearly, and halve when the loss stalls. A point that
     is no support vector has no gradient, and is drawn again.
     """
 
     def flipped(signs: np.ndarray) -> np.ndarray:
-        rows = [rng.choice(np.flatnonzero(train.signs != sign)) for sign in signs]
-        return box.clip(train.x[rows])
+        rows = [rng.choice(np.flatnonzero(known.signs != sign)) for sign in signs]
+        return box.clip(known.x[rows])
 
     victim.begin(signs)
-    x, best, halved, halvings = flipped(signs), 0, 0, 0
+    x = max((flipped(signs) for _ in range(_DRAWS)), key=lambda x: victim.retrain(x)[0])
+    best, mark, waited, halvings = 0, -np.inf, 0, 0
     climb = Climb(Labelled(x, signs))
-    lengths = np.linspace(FIRST_STEP, LAST_STEP, steps) * np.sqrt(np.count_nonzero(box.width))
+    lengths = np.linspace(_FIRST_STEP, _LAST_STEP, steps) * np.sqrt(np.count_nonzero(box.width))
     for step in range(steps + 1):
         climb.history.append(victim.retrain(x))
         if x.shape[1] == 2:
@@ -83,8 +86,10 @@ def ascend(
             best, climb.best = step, Labelled(x, signs)
         if step == steps or halvings == _HALVINGS:
             break
-        if step - max(best, halved) >= _PATIENCE:
-            halved, halvings, lengths = step, halvings + 1, lengths / 2
+        if climb.history[step][0] > mark:
+            mark, waited = climb.history[step][0] * (1 + _PROGRESS), 0
+        elif (waited := waited + 1) % _PATIENCE == 0:
+            halvings, lengths = halvings + 1, lengths / 2
         gradient = victim.gradient() * box.width
         idle = ~gradient.any(1)
         gradient[np.where(gradient > 0, x >= box.high, x <= box.low)] = 0

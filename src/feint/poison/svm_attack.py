@@ -86,10 +86,11 @@ def svm(
     clean = retrain(clean_set)
     with searching(seed), Progress(starts + 1, progress) as bar:
         victim, climbs = Victim(clean, table, clean_set, own_set, points), []
+        known = clean_set + own_set
         for start, signs in enumerate(start_signs(starts, points, rng)):
             bar.block(slice(start, start + 1), 0, 1)
             bar.stage(f"Start {start + 1} of {starts}", 1)
-            climb = ascend(victim, clean_set, signs, box, steps, rng, bar.advance)
+            climb = ascend(victim, known, signs, box, steps, rng, bar.advance)
             climb.best = Labelled(table.rounded(climb.best.x), signs)
             climbs.append((victim.retrain(climb.best.x)[0], climb))
         climb = max(climbs, key=lambda entry: entry[0])[1]
