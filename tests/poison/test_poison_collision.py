@@ -1,6 +1,5 @@
 import copy
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 import feint
-from feint import InputError
+from feint import InputError, load, save
 from feint.poison import feature_collision
 
 
@@ -72,7 +71,7 @@ def test_poison_keeps_to_its_threat_under_a_watermark(trained, task, kind):
     assert (result.distance < result.base_distance).all()
 
 
-def test_one_poison_flips_its_target_under_real_retraining(trained, task):
+def test_one_poison_flips_its_target_under_real_retraining(trained, task, tmp_path):
     targets, bases, sets = task
     result = feature_collision(trained, targets, bases, base_labels=8, **sets)
     assert result.flipped.all() and result.success_rate == 1 and (result.y == 8).all()
@@ -88,7 +87,8 @@ def test_one_poison_flips_its_target_under_real_retraining(trained, task):
         own.fit(np.vstack([rows, poison]), np.append(sets["train"][1], 8))
         assert own.predict(goal[None].numpy()) == 8
 
-    stored = replace(result, model=None)
+    save(result, tmp_path / "run.feint")
+    stored = load(tmp_path / "run.feint")
     figure = stored.plot()
     figure.canvas.draw()
     assert len(figure.axes) == 10 and "flips 3 of 3 targets" in stored.verdict

@@ -1,6 +1,5 @@
 import json
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
-from feint import InputError, poison
+from feint import InputError, load, poison, save
 from feint.poison import victim
 
 QUICK = {"starts": 2, "steps": 12}
@@ -94,14 +93,15 @@ def test_frames_and_text_labels_come_back_as_they_went_in(plane):
     assert result.error == pytest.approx(1 - clone(LINEAR).fit(x, y).score(*data["test"]))
 
 
-def test_the_picture_shows_the_real_loss_and_needs_no_model(plane):
+def test_the_picture_shows_the_real_loss_and_needs_no_model(plane, tmp_path):
     data, result = plane
     place = [[result.surface.columns[3], result.surface.index[15]]]
     model = retrained(LINEAR, data["train"], place, result.y)
     expected = hinge(model, data["validation"][0].to_numpy(), data["validation"][1])
     assert result.surface.iloc[15, 3] == pytest.approx(expected, rel=0.01)
     assert np.allclose(result.path[-1], result.x) and len(result.path) == len(result.history)
-    stored = replace(result, model=None)
+    save(result, tmp_path / "run.feint")
+    stored = load(tmp_path / "run.feint")
     figure = stored.plot()
     figure.canvas.draw()
     assert len(figure.axes) == 4 and f"{result.error:.1%}" in repr(stored)

@@ -1,6 +1,5 @@
 import json
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
-from feint import InputError, poison
+from feint import InputError, load, poison, save
 
 CLASSES = make_classification(100, 5, n_redundant=0, flip_y=0.05, random_state=0)
 THREE = make_classification(90, 5, n_informative=3, n_redundant=0, n_classes=3, random_state=0)
@@ -121,7 +120,7 @@ def test_changing_both_costs_less_than_either():
     assert sizes[2] < 0.95 * min(sizes[:2])
 
 
-def test_frames_keep_their_index_and_a_scaler_stays_as_it_was():
+def test_frames_keep_their_index_and_a_scaler_stays_as_it_was(tmp_path):
     x = pd.DataFrame({"$a_$": X[:, 0], "n": (X[:, 1] * 9).astype(int), "same": 2.0})
     x.index, y = x.index[::-1], pd.Series(Y, x.index[::-1], name="price")
     estimator = make_pipeline(StandardScaler(), Ridge()).fit(x, y)
@@ -133,7 +132,8 @@ def test_frames_keep_their_index_and_a_scaler_stays_as_it_was():
     model = clone(estimator).fit(result.x, result.y)
     assert np.allclose(model[-1].coef_, [30, 10, 0], atol=0.01)
     assert np.allclose(model[0].transform(x), estimator[0].transform(x))
-    stored = replace(result, model=None)
+    save(result, tmp_path / "run.feint")
+    stored = load(tmp_path / "run.feint")
     stored.plot().canvas.draw()
     assert "100.0%" in repr(stored) and json.loads(json.dumps(result.settings)) == result.settings
 

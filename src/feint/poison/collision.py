@@ -24,6 +24,7 @@ from feint.poison.trial import Trial, class_indices, shaped_like
 from feint.progress import Progress
 from feint.result import Cost
 from feint.threats.arrays import Data, as_array, as_tensor, like, samples
+from feint.threats.columns import Columns
 from feint.threats.norms import Linf, Threat
 from feint.threats.space import Space
 
@@ -106,7 +107,11 @@ def feature_collision(
         if train is None:
             labels = _labels_without_training(features, bases, base_labels, chosen.classes)
         else:
-            recipe = {"epochs": epochs, "learning_rate": learning_rate, "seed": chosen.seed}
+            recipe: dict[str, Any] = {
+                "epochs": epochs,
+                "learning_rate": learning_rate,
+                "seed": chosen.seed,
+            }
             bar.stage("Training without poison", 0.1)
             trial = Trial(features, space.shape, train, test, chosen.classes, retrain, **recipe)
             trial.train_clean(targets, bar.advance)
@@ -135,7 +140,7 @@ def feature_collision(
             base_distance=before,
             distance=after,
             size=sizes,
-            places=places(goals, origins, reached, aims, trial and trial.shown()),
+            places=places(goals, origins, reached, aims, trial.shown() if trial else None),
             **judged,
             findings=_findings(features, before, after, labels, aims, judged, test),
             cost=Cost(features.forwards, features.gradients, time.monotonic() - began),
@@ -169,6 +174,8 @@ def _checked(
         checks.one_of("retrain", retrain, ("last", "all"))
     if isinstance(getattr(threat, "eps", None), tuple):
         raise InputError("feature_collision takes one eps, not a list. Call it once for each.")
+    if isinstance(getattr(threat, "domain", None), Columns):
+        raise InputError("feature_collision takes (low, high) or Pixels() as its domain.")
     return {
         "steps": int(steps),
         "beta": beta and float(beta),
@@ -252,7 +259,11 @@ def _craft(
         sizes.append(block.distance(rows, poisons[-1]))
         distances.append(steps_taken)
     history = as_array(torch.cat(distances, 1).mean(1))
-    return space.restore(torch.cat(poisons)), as_array(torch.cat(sizes)), history
+    return (
+        space.restore(torch.cat(poisons), slice(0, len(space))),
+        as_array(torch.cat(sizes)),
+        history,
+    )
 
 
 def _findings(

@@ -58,7 +58,9 @@ def draw(result: "Collision", count: int) -> Figure:
     shown = np.unique(np.linspace(0, len(result.x) - 1, count).round().astype(int))
     figure, whole = new_figure(1.2 * len(shown) + 5.4, 4.3)
     whole.remove()
-    left, right = figure.subfigures(1, 2, width_ratios=[1.2 * len(shown) + 0.4, 5])
+    left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=[1.2 * len(shown) + 0.4, 5])[
+        0
+    ]
     grid = left.subplots(3, len(shown), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
     for column, row in zip(grid.T, shown, strict=True):
         aim = result.target_index[row]
@@ -102,7 +104,7 @@ def _draw_places(axes: Axes, places: pd.DataFrame) -> None:
     for base, poison in zip(spots["base"], spots["poison"], strict=True):
         axes.plot(*zip(base, poison, strict=True), color=GREY, linewidth=0.6, zorder=1)
     for kind, (marker, colour, size) in _MARKS.items():
-        axes.scatter(*spots[kind].T, size, colour, marker=marker, label=kind)
+        axes.scatter(spots[kind][:, 0], spots[kind][:, 1], size, colour, marker=marker, label=kind)
     axes.set(xlabel="features, from bases to targets", ylabel="features, across")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(fontsize=8, ncols=5, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)

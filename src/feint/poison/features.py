@@ -1,6 +1,7 @@
 """A network's features, read from a private copy of it."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from difflib import get_close_matches
@@ -14,7 +15,7 @@ from feint.errors import InputError
 from feint.models import tuning
 from feint.models.batching import Batches, is_out_of_memory
 from feint.models.borrowing import Loan
-from feint.models.kinds import check_kind
+from feint.models.kinds import recognise
 from feint.models.outputs import Reading, as_scores, unwrap
 from feint.models.watch import Watch
 from feint.options import Options
@@ -61,7 +62,7 @@ class Features:
         is_head = isinstance(last, _HEADS) and len(last.weight) == self.outputs
         self.head = weighted[-1] if is_head else None
         self.layer = None if layer is None else _layer_name(model, layer, order)
-        self._calls = {name: order.count(name) for name in ("", self.head, self.layer)}
+        self._calls = Counter(order)
         self.name = f"the input of {self.head!r}" if self.head else "the model's output"
         if self.layer is not None:
             self.name = f"the output of {self.layer!r}"
@@ -198,7 +199,7 @@ class Features:
 def _private_copy(model: Any) -> nn.Module:
     if not callable(model) and hasattr(model, "fit"):
         raise InputError("feature_collision attacks networks. For an estimator, use poison.svm.")
-    check_kind(model)
+    recognise(model)
     if not isinstance(model, nn.Module) or any(
         isinstance(layer, torch.jit.ScriptModule) for layer in model.modules()
     ):

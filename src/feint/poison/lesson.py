@@ -112,7 +112,7 @@ class Jacobian:
     def gram(self) -> np.ndarray:
         """J J', shaped (p, p)."""
         slopes, turns, bends, weights = vars(self.factors).values()
-        both = [(0, 1), (0, 1)]
+        both = ((0, 1), (0, 1))
         metric = self.features * weights @ weights.T + self.responses * np.eye(len(weights))
         gram = np.tensordot(metric @ bends, bends, both)
         if not self.features:

@@ -43,9 +43,8 @@ class KernelMachine:
             moved = self._gram[: len(self._poison)] = self._kernel(z[self._poison], z)
             self._gram[:, self._poison] = moved[:, self._rows].T
         while True:
-            self._scores = self._pivot()
-            if self._scores is None:
-                self._scores = self._from_scratch()
+            scores = self._pivot()
+            self._scores = self._from_scratch() if scores is None else scores
             near = _left_out(self._signs * self._scores[:size], self._rows)
             if not len(near):
                 return self._scores

@@ -19,6 +19,7 @@ from feint.poison.tables import Table, flat_labels, labels_like, pair
 from feint.poison.victim import Labelled, Victim
 from feint.progress import Progress
 from feint.result import Cost
+from feint.threats.columns import Columns
 from feint.threats.norms import Linf, Pixels
 
 _SURFACE, _BOUNDARY = 21, 80
@@ -175,8 +176,10 @@ def _labelled(name: str, data: Any, table: Table, classes: np.ndarray) -> Labell
 def _box(table: Table, domain: Any) -> Box:
     x = table.values
     domain = Linf(domain=domain).domain
-    if isinstance(domain, Pixels):
-        raise InputError("domain must be (low, high) here: (0, 1), or (0, 255) for uint8.")
+    if isinstance(domain, Pixels | Columns):
+        raise InputError(
+            "domain must be (low, high) here, as numbers or per feature: (0, 255) for uint8 images."
+        )
     if not isinstance(domain, tuple):
         return Box.around(x, x.min(0), x.max(0))
     shape = table.template.shape[1:]

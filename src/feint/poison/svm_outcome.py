@@ -120,7 +120,7 @@ class PoisonedSVM(Summarised):
         figure.colorbar(shades, ax=axes, label="loss with the first poison point here")
         for label, colour in zip(np.unique(self.train_y), (BLUE, ORANGE), strict=True):
             rows = self.train_x[self.train_y == label]
-            axes.scatter(*rows.T, s=9, color=colour, label=plain(f"class {label}"))
+            axes.scatter(rows[:, 0], rows[:, 1], s=9, color=colour, label=plain(f"class {label}"))
             for path in self.path[:, as_array(self.y) == label].swapaxes(0, 1):
                 axes.plot(*path.T, "o-", color=colour, markevery=[0], markerfacecolor="white")
                 axes.plot(*path[-1], "*", color=colour, markersize=15, mec="black", clip_on=False)

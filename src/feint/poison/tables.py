@@ -120,7 +120,9 @@ class Table:
             x = x.astype(dict.fromkeys(x.columns[self.whole], np.float64))
         else:
             x = x.double() if isinstance(x, torch.Tensor) else x.astype(np.float64)
-        return replace(self, template=x, dtypes=np.where(self.whole, np.dtype(float), self.dtypes))
+        dtypes = self.dtypes.copy()
+        dtypes[self.whole] = np.dtype(float)
+        return replace(self, template=x, dtypes=dtypes)
 
     def inwards(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The widest bounds within these that each feature's dtype can hold."""
