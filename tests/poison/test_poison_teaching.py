@@ -145,6 +145,13 @@ def test_tensors_come_back_as_tensors():
     assert np.allclose(Ridge().fit(result.x, result.y).coef_, WEIGHTS, atol=0.05)
 
 
+def test_a_set_on_which_libsvm_does_not_finish_is_never_returned():
+    clean = SVC(kernel="linear").fit(*CLASSES)
+    estimator = SVC(kernel="linear", max_iter=int(clean.n_iter_[0]) + 1)
+    result = poison.teach(estimator, *CLASSES, clean.coef_ + 0.4, steps=12)
+    assert result.model.fit_status_ == 0 and np.isfinite(result.history).all(axis=None)
+
+
 def test_weights_out_of_reach_are_reported():
     twins = X[:, [0, 0, 1]]
     result = poison.teach(LinearRegression(), twins, Y, [90, -90, 0], change="responses")

@@ -60,7 +60,10 @@ class Lesson:
     def attempt(self, x: np.ndarray, y: np.ndarray) -> Attempt:
         if self._scaled and self._features:
             x = self.x.mean(0) + _unit_columns(x) * self.x.std(0) * np.sqrt(len(x))
-        return self.judge(x, y, self.retrainer(x.copy(), y.copy()))
+        at = self.judge(x, y, self.retrainer(x.copy(), y.copy()))
+        # A set on which libsvm does not finish is of no use.
+        unfinished = getattr(at.model, "fit_status_", 0)
+        return replace(at, miss=np.full_like(at.miss, np.inf)) if unfinished else at
 
     def judge(self, x: np.ndarray, y: np.ndarray, model: Any) -> Attempt:
         miss = (weights_of(model) - self.target)[~np.isnan(self.target)]

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 
 from feint import checks
 from feint.errors import InputError
@@ -84,7 +86,9 @@ def teach(
     def scaled(values: np.ndarray) -> np.ndarray:
         return np.asarray(scalers[0].transform(table.named(values))) if scalers else values
 
-    lesson = Lesson(learner, scaled(table.values), labels, target, change, bool(scalers), seed)
+    lesson = Lesson(
+        _capped(learner, clean), scaled(table.values), labels, target, change, bool(scalers), seed
+    )
     with searching(seed), Progress(1, progress) as bar:
         path = search(lesson, lesson.judge(lesson.x, labels, clean), tradeoff or 0.0, steps, bar)
 
@@ -119,6 +123,13 @@ def teach(
             tradeoff=tradeoff and float(tradeoff), change=change, steps=int(steps)
         ),
     )
+
+
+def _capped(learner: Any, clean: Any) -> Any:
+    """The learner with a limit on libsvm, which can cycle when many rows lie on the margin."""
+    if not isinstance(learner, SVC) or learner.max_iter != -1:
+        return learner
+    return clone(learner).set_params(max_iter=min(20 * int(clean.n_iter_[0]) + 10**5, 2**31 - 1))
 
 
 def _outputs(

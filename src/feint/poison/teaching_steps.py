@@ -25,7 +25,8 @@ def search(
     def follow(name: str, share: float, attempts: Iterator[Attempt]) -> None:
         bar.stage(name, share)
         for attempt in attempts:
-            path.append(attempt)
+            if attempt.distance < np.inf:
+                path.append(attempt)
             bar.advance(1 / steps)
 
     bar.block(slice(0, 1), 0, 1)
@@ -147,7 +148,7 @@ def close_gap(lesson: Lesson, at: Attempt, steps: int) -> Iterator[Attempt]:
     price = 30 * (weights @ weights) * np.abs(duals).max()
     for _ in range(steps if price else 0):
         yield (at := lesson.attempt(_narrowest_gap(lesson, signs, duals, price), lesson.y))
-        if at.distance <= enough:
+        if not enough < at.distance < np.inf:
             return
         duals = hinge_duals(lesson.objective, at.model, at.x, signs, lesson.costs)
         price *= _COOLING ** (1 / steps)
