@@ -67,7 +67,9 @@ def files(tmp_path_factory, digits):
     spam = (mail.sum(axis=1) > 1.5).astype(int)
     mail.assign(spam=spam).to_csv(folder / "mail.csv", index=False)
     skops.io.dump(LogisticRegression().fit(mail, spam), folder / "linear.skops")
-    xgboost.XGBClassifier(n_estimators=5).fit(mail.to_numpy(), spam).save_model(folder / "filter.json")
+    xgboost.XGBClassifier(n_estimators=5).fit(mail.to_numpy(), spam).save_model(
+        folder / "filter.json"
+    )
     return folder
 
 
@@ -127,11 +129,11 @@ def test_every_example_in_help_runs_and_its_stored_run_opens_whole(run, commands
 def test_the_command_gives_what_python_gives_and_the_examples_read_back(run, digits, tmp_path):
     status, out, error = run("evaluate net.py:build test.npz --eps 12/255 --out found --json")
     facts, x = strict_json(out), (digits[2] * 255).round().byte()
+    again = strict_json(run("evaluate model.onnx found/examples --eps 0 --json")[1])
     expected = feint.evaluate(f"{tmp_path}/net.py:build", x, digits[3], feint.Linf(12 / 255))
     assert status == 0 and "loading" in error and facts["counts"] == expected.result.counts
     assert facts["threat"] == {"norm": "Linf", "eps": 12 / 255, "domain": "pixels", "masked": False}
     assert 0.1 < facts["robust_accuracy"] < facts["clean_accuracy"]
-    again = strict_json(run("evaluate model.onnx found/examples --eps 0 --json")[1])
     assert again["clean_accuracy"] == facts["robust_accuracy"]
 
 
@@ -199,16 +201,24 @@ def test_a_killed_command_resumes_and_refuses_another_threat(run, tmp_path):
     assert status == 2 and "another threat" in error
     assert run(f"{call} --out out")[0] == run(f"{call} --out whole")[0] == 0
     resumed, whole = (feint.load(f"{name}/run.feint") for name in ("out", "whole"))
-    assert np.array_equal(resumed.attempt, whole.attempt) and not (tmp_path / "out/unfinished").exists()
+    assert (
+        np.array_equal(resumed.attempt, whole.attempt)
+        and not (tmp_path / "out/unfinished").exists()
+    )
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys; from feint.cli import main\ntry: main(['evaluate', '--help'])\nfinally: print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split()
+    code = "import atexit, sys, feint.cli; atexit.register(lambda: print(*sys.modules));"
+    code += "feint.cli.main(['evaluate', '--help'])"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True
+    ).stdout.split()
     assert "typer" in loaded and not {"torch", "numpy", "pandas"} & set(loaded)
 
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+CHROMIUM = (
+    shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+)
 
 
 @pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
@@ -218,17 +228,29 @@ def test_in_a_browser_names_stay_text_and_every_picture_loads(run, tmp_path):
     assert run("report table images --out both.html")[0] == 0
     # The page forbids scripts, so the probe runs in a page around it.
     (tmp_path / "probe.html").write_text(
-        "<iframe src=both.html onload=\"const d = this.contentDocument, pictures = [...d.images];"
+        '<iframe src=both.html onload="const d = this.contentDocument, pictures = [...d.images];'
         "document.title = [pictures.length, pictures.every(i => i.naturalWidth), d.scripts.length,"
         "d.body.innerText.includes('onerror=alert'), d.querySelector('h1').innerText].join('|')\">"
     )
-    flags = "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update"
-    flags += " --allow-file-access-from-files --dump-dom" + " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    done = subprocess.run(
-        [CHROMIUM, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probe.html").as_uri()],
-        capture_output=True, text=True, timeout=120,
+    flags = "--headless --disable-gpu --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync"
+    flags += " --allow-file-access-from-files --dump-dom" + " --no-sandbox" * (
+        hasattr(os, "geteuid") and os.geteuid() == 0
     )
-    count, loaded, scripts, named, heading = re.search("<title>(.*)</title>", done.stdout)[1].split("|")
+    done = subprocess.run(
+        [
+            CHROMIUM,
+            *flags.split(),
+            f"--user-data-dir={tmp_path / 'profile'}",
+            (tmp_path / "probe.html").as_uri(),
+        ],
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    count, loaded, scripts, named, heading = re.search("<title>(.*)</title>", done.stdout)[1].split(
+        "|"
+    )
     assert int(count) > 9 and (loaded, scripts, named) == ("true", "0", "true")
     assert heading.startswith("Under L1, it takes a median distance")
     assert "'=1+1" in (tmp_path / "table/examples/examples.csv").read_text(encoding="utf-8")

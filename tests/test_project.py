@@ -28,11 +28,11 @@ LAYERS = [
     {"threats"},
     {"models"},
     {"goal", "result", "judge"},
-    {"store"},
+    {"store", "files"},
     {"attacks"},
     {"evaluation"},
     {"autodiff", "transfer", "poison", "physical"},
-    {"report", "files"},
+    {"report"},
     {"api", "cli", "__init__", "__main__"},
 ]
 

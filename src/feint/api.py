@@ -1,5 +1,6 @@
 """The public calls."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -33,7 +34,7 @@ def evaluate(
 
     Args:
         model: A `torch.nn.Module`, a fitted scikit-learn, XGBoost or LightGBM classifier or
-            pipeline, or a function from a batch to logits, probabilities or labels.
+            pipeline, a model file's path, or a function from a batch to scores or labels.
         x: A data frame, or a tensor or array with one sample, of any shape, per row. Or a PyTorch
             dataset or loader, which brings its own labels.
         y: The labels: flat, a column or one-hot. `None` takes the model's predictions.
@@ -95,9 +96,14 @@ def verify(model: Any, x: Any, examples: Any, y: Any, threat: Threat, **options:
 
 
 def _run(model: Any, x: Any, y: Any, threat: Any, given: dict[str, Any]) -> Run:
-    options = Options.of(given)
+    options, findings = Options.of(given), []
     if threat is None and isinstance(y, Threat):
         y, threat = None, y
+    if isinstance(model, str | os.PathLike):
+        from feint.files.models import open_model
+
+        opened = open_model(model, trust=options.trust)
+        model, findings = opened.model, opened.findings
     if is_dataset(x):
         x, y = read_dataset(x, y, options.seed)
-    return Run(model, x, y, threat, options)
+    return Run(model, x, y, threat, options, findings)

@@ -16,7 +16,11 @@ import torch
 import xgboost
 from safetensors.torch import save_file
 from sklearn.datasets import load_iris
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
@@ -94,9 +98,24 @@ def test_skops_needs_trust_only_for_types_that_it_cannot_vouch_for(tmp_path):
     path, linear = tmp_path / "model.skops", LogisticRegression(max_iter=500).fit(X, Y)
     skops.io.dump(linear, path)
     assert np.array_equal(feint.load_model(path).coef_, linear.coef_)
-    skops.io.dump(DecisionTreeClassifier().fit(X, Y), path)
-    assert "_tree.Tree" in refusal(path) and "--trust" in refusal(path)
-    assert (feint.load_model(path, trust=True).predict(X) == Y).all()
+    for model in (
+        RandomForestClassifier(2),
+        HistGradientBoostingClassifier(max_iter=2),
+        KNeighborsClassifier(),
+    ):
+        skops.io.dump(model.fit(X, Y), path)
+        assert (feint.load_model(path).predict(X) == model.predict(X)).all()
+    skops.io.dump(make_pipeline(FunctionTransformer(copy.copy), linear).fit(X, Y), path)
+    assert "copy.copy" in refusal(path) and "--trust" in refusal(path)
+    assert (feint.load_model(path, trust=True).predict(X) == linear.predict(X)).all()
+
+
+@pytest.mark.parametrize("field", ["children_left", "children_right", "feature"])
+def test_a_skops_tree_that_points_outside_itself_is_refused(tmp_path, field):
+    model = RandomForestClassifier(2).fit(X, Y)
+    getattr(model.estimators_[1].tree_, field)[0] = 10**6
+    skops.io.dump(model, tmp_path / "model.skops")
+    assert "point outside" in refusal(tmp_path / "model.skops")
 
 
 @pytest.mark.parametrize("trust", [False, True])
@@ -139,8 +158,8 @@ def test_folders_missing_files_and_missing_extras(tmp_path, monkeypatch):
     (tmp_path / "model.onnx").write_bytes(b"\x08\x07")
     for package in ("onnxruntime", "timm"):
         monkeypatch.setitem(sys.modules, package, None)
-    assert "feint[onnx]" in refusal(tmp_path / "model.onnx")
-    assert "feint[hub]" in refusal("timm:resnet18")
+    assert ".[onnx]" in refusal(tmp_path / "model.onnx")
+    assert ".[hub]" in refusal("timm:resnet18")
 
 
 @pytest.mark.parametrize("form", ["1", "3", "dynamic", "pooled", "script", "whole"])

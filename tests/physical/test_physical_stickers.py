@@ -235,7 +235,7 @@ def test_stickers_hold_on_a_simulated_approach():
         ({"photos": PHOTOS * torch.nan}, "NaN"),
         ({"photos": PHOTOS[:0]}, "empty"),
         ({"photos": torch.rand(2, 5, 16, 16)}, "1 or 3 channels"),
-        ({"photos": "nowhere.png"}, "cannot be read"),
+        ({"photos": "nowhere.png"}, "nowhere.png"),
         ({"label": 2}, "nothing to attack"),
         ({"label": "bar"}, "classes="),
         ({"target": 0}, "target"),

@@ -97,7 +97,7 @@ def attack(
     named = method_from(method, settings)
 
     def call(_: Any, __: Any, *arguments: Any, **options: Any) -> Any:
-        return api.attack(*arguments, named, **options)
+        return api.attack(*arguments, **options | {"method": named})
 
     return _run(call, model, data, target, threat, reading, loading, search, output)[0], 0
 

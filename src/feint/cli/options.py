@@ -121,7 +121,7 @@ def with_groups(command: Callable[..., Any]) -> Callable[..., None]:
     Meanwhile, whatever a model prints goes to standard error, so that it cannot spoil the JSON.
     """
     parameters = inspect.signature(command).parameters
-    groups = {
+    groups: dict[str, Any] = {
         name: own.annotation for name, own in parameters.items() if is_dataclass(own.annotation)
     }
     fields = {

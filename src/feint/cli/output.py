@@ -107,4 +107,7 @@ def finish_attack(output: Output, run: Any, models: Iterable[Opened], data: Data
         lambda folder: write_examples(folder, data, result),
         class_names=data.class_names or models[0].class_names,
         sample_names=names,
+        image_shape=list(data.layout.pictures(data.x[:1]).shape[1:])
+        if data.layout and data.x.ndim == 2
+        else None,
     )

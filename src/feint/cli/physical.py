@@ -70,7 +70,9 @@ def rp2(
     inches(width)
     output, opened = Output(options), model_from(model, loading)
     stickers = physical.rp2(
-        *(opened.model, _images(photos), *_labels(label, target, opened)),
+        opened.model,
+        _images(photos),
+        **_labels(label, target, opened),
         test=test and _images(test),
         mask=mask,
         palette=palette and palette.split(","),
@@ -117,13 +119,13 @@ def drive_by(
     from feint.report.saving import load
 
     output, opened, film = Output(options), model_from(model, loading), _images(frames)
-    pasted = stickers and load(stickers / RUN if stickers.is_dir() else stickers)
+    pasted: Any = stickers and load(stickers / RUN if stickers.is_dir() else stickers)
     if stickers and not isinstance(pasted, physical.Stickers):
         raise InputError(f"{stickers} is not a run of rp2.")
     done = physical.drive_by(
         opened.model,
         physical.approach(Photos(film, "FRAMES").raw(0), seed=run.seed) if simulate else film,
-        *_labels(label, target, opened),
+        **_labels(label, target, opened),
         every=every,
         stickers=pasted,
         **_geometry(opened, corners, size),
@@ -140,10 +142,11 @@ def _images(path: Path) -> Any:
     return path if path.is_dir() else read_images(path).x
 
 
-def _labels(label: str, target: str | None, model: Any) -> tuple[Any, Any]:
+def _labels(label: str, target: str | None, model: Any) -> dict[str, Any]:
     from feint.cli.inputs import label_from
 
-    return label_from("--label", label, model), target and label_from("--target", target, model)
+    aim = None if target is None else label_from("--target", target, model)
+    return {"label": label_from("--label", label, model), "target": aim}
 
 
 def _geometry(model: Any, corners: Path | None, size: str | None) -> dict[str, Any]:

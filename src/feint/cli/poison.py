@@ -74,7 +74,7 @@ def svm(
     output, opened = Output(options), inputs.model_from(model, loading) if model else None
     whole, findings = _labelled(train, reading, opened, seed, classes)
     order = np.random.default_rng(seed).permutation(len(whole[1]))
-    thirds, parts = np.array_split(order, 3), {}
+    thirds, parts = np.array_split(order, 3), dict[str, Any]()
     for name, path, rows in (("validation", validation, thirds[0]), ("test", test, thirds[1])):
         parts[name] = (
             _labelled(path, reading, opened, seed, classes)[0] if path else _rows(whole, rows)
@@ -165,13 +165,15 @@ def collision(
     output, opened = Output(options), inputs.model_from(model, loading)
     aims = inputs.data_from(targets, replace(reading, no_labels=True), opened, run.seed)
     starts = inputs.data_from(bases, reading, opened, run.seed + 1)
-    sets = {}
+    sets: dict[str, Any] = {}
     for name, path in (("train", train), ("test", test)):
         if path is not None:
             data = inputs.data_from(path, replace(reading, limit=None), opened, run.seed)
             sets[name] = (data.x, data.y)
     done = poison.feature_collision(
-        *(opened.model, aims.x, starts.x),
+        opened.model,
+        aims.x,
+        starts.x,
         base_labels=starts.y,
         threat=None if eps is None else Linf(number("--eps", eps)),
         watermark=watermark,
@@ -209,8 +211,9 @@ def _labelled(
 
 
 def _rows(pair: tuple[Any, Any], rows: Any) -> tuple[Any, Any]:
-    x, y = (getattr(part, "iloc", part)[rows] for part in pair)
-    return x, y
+    from feint.threats.arrays import rows_of
+
+    return rows_of(pair[0], rows), rows_of(pair[1], rows)
 
 
 def _write(folder: Path, outcome: Any) -> None:

@@ -68,7 +68,7 @@ def report(
             as_json.summarised(runs[0])
         ), 0
     return json.dumps(comparison.as_json(*runs)) if as_object else comparison.as_text(
-        *runs, names
+        runs[0], runs[1], names
     ), 0
 
 

@@ -63,7 +63,11 @@ def craft(
     samples, models = _shared_data(data, reading, opened, run.seed)
     allowed, x = inputs.threat_from(threat, samples)
     crafted = transfer.craft(
-        *(models[: len(surrogate)], x, samples.y, allowed, method_from(method, settings)),
+        models[: len(surrogate)],
+        x,
+        samples.y,
+        allowed,
+        method_from(method, settings),
         victim=models[-1] if victim else None,
         steps=steps,
         target=inputs.target_from(target, opened[0], samples),

@@ -86,6 +86,7 @@ class Checkpoints:
 
 def _identity(worker: Worker) -> dict[str, Any]:
     space, options, model = worker.space, worker.options, worker.model
+    data: Iterable[Any]
     if is_frame(space.x):
         import pandas as pd
 

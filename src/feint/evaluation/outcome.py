@@ -12,7 +12,7 @@ from feint.attacks.search import Search
 from feint.evaluation import findings
 from feint.options import Options
 from feint.result import Cost, Result
-from feint.threats.arrays import as_array
+from feint.threats.arrays import as_array, rows_of
 from feint.threats.frames import listing
 from feint.threats.space import Space
 
@@ -102,7 +102,7 @@ def originals(result: Result, space: Space) -> dict[str, Any]:
     broken = np.flatnonzero(result.status == "broken")
     firsts = np.sort(broken[np.unique(result.label[broken], return_index=True)[1]])
     rows = np.sort(np.append(firsts, np.setdiff1d(broken[: 2 * _SHOWN], firsts))[:_SHOWN])
-    inputs = getattr(space.x, "iloc", space.x)[rows]
+    inputs = rows_of(space.x, rows)
     return {"rows": rows, "inputs": inputs.detach() if isinstance(inputs, torch.Tensor) else inputs}
 
 

@@ -1,7 +1,7 @@
 """Runs a search over a data set, block by block, and gathers the judge's results."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -29,8 +29,16 @@ __all__ = ["Job", "Run"]
 class Run:
     """One call's model, samples and options."""
 
-    def __init__(self, model: Any, x: Any, y: Any, threat: Threat, options: Options) -> None:
-        self._began, self.options = time.monotonic(), options
+    def __init__(
+        self,
+        model: Any,
+        x: Any,
+        y: Any,
+        threat: Threat,
+        options: Options,
+        findings: Sequence[str] = (),
+    ) -> None:
+        self._began, self.options, self._findings = time.monotonic(), options, findings
         self._model = model = recognise(model)
         encoded = model.encoded if isinstance(model, Parts) else None
         self.space = space_for(x, threat, options.channel_axis, encoded)
@@ -55,7 +63,12 @@ class Run:
             outcome.overall_findings(result, self.space),
             outcome.originals(result, self.space),
         )
-        return replace(result, cost=cost, findings=findings, originals=originals)
+        return replace(
+            result,
+            cost=cost,
+            findings=list(dict.fromkeys([*self._findings, *findings])),
+            originals=originals,
+        )
 
     def _blocks(
         self, worker: Worker, saved: Checkpoints | None, progress: Progress, stack: ExitStack

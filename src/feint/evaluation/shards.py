@@ -30,7 +30,7 @@ def on_ray(worker: Worker, indices: list[int], progress: Progress) -> Iterator[I
         raise InputError('ray needs Ray. In a clone of Feint: pip install ".[ray]"') from None
     ours, pending = not ray.is_initialized(), deque[Any]()
     if ours:
-        _connect(ray, worker.options.ray)
+        _connect(ray, str(worker.options.ray))
     try:
         yield _results(ray, worker, indices, progress, pending)
     finally:

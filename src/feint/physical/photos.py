@@ -1,7 +1,6 @@
 """The user's photos, in whatever form they come, and the way back to that form."""
 
 import os
-import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
@@ -9,13 +8,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
 from feint.errors import InputError
+from feint.files.data.folders import Folder
+from feint.files.data.pictures import decode
 from feint.threats.arrays import Data, as_tensor, like, samples
 
-_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 _CHANNELS = (1, 3)
 
 
@@ -34,7 +34,7 @@ class Photos:
     ) -> None:
         self.name, self._every = name, every
         if isinstance(given, str | os.PathLike) and Path(given).is_dir():
-            given = _files_in(Path(given))
+            given = [Path(given, name) for name in Folder(Path(given)).images if "/" not in name]
         self._stacked = isinstance(given, Tensor | np.ndarray)
         self._single = _is_one(given)
         if not (self._single or isinstance(given, Iterable)):
@@ -136,18 +136,12 @@ def stack(images: Sequence[Data]) -> Data:
 
 
 def open_image(path: str | os.PathLike[str]) -> Image.Image:
-    """The file's picture, turned the way that its camera was held."""
     try:
-        with Image.open(path) as picture:
-            upright = ImageOps.exif_transpose(picture)
-    except OSError as error:
+        return decode(Path(path), set())
+    except InputError as error:
         raise InputError(
-            f"{os.fspath(path)!r} cannot be read as an image: {error}. Split a film into images "
-            "first, for example with `ffmpeg -i film.mp4 frames/%d.png`."
+            f"{error} Split a film into images first, as with `ffmpeg -i film.mp4 frames/%d.png`."
         ) from None
-    if upright.mode.startswith("I;16"):  # Pillow's own conversion would clip it at 255.
-        return Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-    return upright
 
 
 def _is_one(given: Any) -> bool:
@@ -157,15 +151,3 @@ def _is_one(given: Any) -> bool:
             len(shape) == 3 and not {shape[0], shape[2]}.isdisjoint(_CHANNELS)
         )
     return isinstance(given, str | os.PathLike | Image.Image)
-
-
-def _files_in(folder: Path) -> list[Path]:
-    """The folder's images by name, with 2.png before 10.png."""
-
-    def numbered(path: Path) -> list[str]:
-        return [
-            part.zfill(30) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)
-        ]
-
-    shown = (path for path in folder.iterdir() if not path.name.startswith("."))
-    return sorted((path for path in shown if path.suffix.lower() in _SUFFIXES), key=numbered)

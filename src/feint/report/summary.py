@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from feint.intervals import clopper_pearson
 from feint.report import tables
 from feint.threats.block import budget_in_levels
 from feint.threats.columns import FREE
@@ -36,7 +37,6 @@ def verdict(report: "Report") -> str:
 def rows(report: "Report") -> list[tuple[str, str]]:
     """The figures behind the verdict, each with its name."""
     result, labelled = report.result, report.result.settings["labelled"]
-    interval = "95% interval {:.1%} to {:.1%}".format(*report.interval)
     counts = ", ".join(f"{count:,} {status}" for status, count in result.counts.items() if count)
     lines = [("Samples", f"{len(result):,}: {counts}")]
     if labelled:
@@ -44,13 +44,14 @@ def rows(report: "Report") -> list[tuple[str, str]]:
     name, bound, at = "Robust accuracy" if labelled else "Stability", "at most", report.accuracy_at
     if result.target is not None:
         name, bound, at = "Success rate", "at least", report.success_rate_at
-    if isinstance(report.threat.eps, float):
-        lines.append((name, f"{bound} {at(report.threat.eps):.1%} ({interval})"))
-    else:
-        for row, eps in enumerate(report.threat.eps or _milestones(report)):
-            lines.append(
-                ("" if row else name, f"{bound} {at(eps):.1%} at eps {_size(report, eps)}")
-            )
+    single = isinstance(report.threat.eps, float)
+    for row, eps in enumerate(
+        _milestones(report) if report.threat.eps is None else report.threat.budgets
+    ):
+        low, high = clopper_pearson((share := at(eps or 0)) * report.samples, report.samples)
+        where = "" if single else f" at eps {_size(report, eps or 0)}"
+        text = f"{bound} {share:.1%}{where} (95% interval {low:.1%} to {high:.1%})"
+        lines.append(("" if row else name, text))
     if report.certified_accuracy:
         lines.append(("Certified", f"at least {report.certified_accuracy:.1%}, by proof"))
     if report.threat.eps is None and result.lower_bound.any():

@@ -16,6 +16,11 @@ _NAMED = 5
 _LISTED = 12
 
 
+def amount(value: float) -> str:
+    """Four digits, or all of them before the point."""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
 def column_table(result: Result) -> "pd.DataFrame | None":
     if "reliance" not in result.details:
         return None
@@ -38,15 +43,15 @@ def column_figures(table: "pd.DataFrame") -> list[tuple[str, str]]:
         if kind in ("category", "one-hot") or (kind == "flag" and fall and rise):
             return "to any value"
         if fall == rise:
-            return f"by {rise:.4g}"
-        return f"up by {rise:.4g}" if rise else f"down by {fall:.4g}"
+            return f"by {amount(rise)}"
+        return f"up by {amount(rise)}" if rise else f"down by {amount(fall)}"
 
     leaned_on = table.reliance[table.reliance > 0].iloc[:_NAMED]
     moves = [
         f"{name} {span(row.kind, row.may_fall, row.may_rise)}"
         for name, row in table.iloc[:_LISTED].iterrows()
     ]
-    more = [f"{len(table) - _LISTED} more in report.columns"] * (len(table) > _LISTED)
+    more = [f"and {len(table) - _LISTED} more columns"] * (len(table) > _LISTED)
     leaning = ", ".join(f"{name} ({share:.0%})" for name, share in leaned_on.items())
     return [("Attacks lean on", leaning)] * bool(leaning) + [
         ("Columns may move", "; ".join(moves + more))

@@ -8,6 +8,7 @@ from typing import Any
 from feint.errors import InputError
 from feint.result import PER_SAMPLE, Cost, Result, concatenate
 from feint.store import archive
+from feint.threats.arrays import rows_of
 from feint.threats.columns import Column, Columns
 from feint.threats.norms import NORMS, Pixels, Threat
 from feint.threats.space import block_spans
@@ -50,7 +51,7 @@ def _blocks(result: Result) -> Iterator[archive.Part]:
     for span in block_spans(result.adversarial.shape):
         columns = {name: getattr(result, name) for name in PER_SAMPLE}
         block = {
-            name: None if values is None else getattr(values, "iloc", values)[span]
+            name: None if values is None else rows_of(values, span)
             for name, values in columns.items()
         }
         yield block | {"details": {name: values[span] for name, values in result.details.items()}}

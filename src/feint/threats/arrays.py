@@ -56,6 +56,11 @@ def samples(x: Any, name: str = "x") -> Data:
     return x
 
 
+def rows_of(data: Data, rows: Any) -> Data:
+    """Rows by position, also of a frame or series."""
+    return data.iloc[rows] if hasattr(data, "iloc") else data[rows]
+
+
 def first_row(flags: Tensor) -> int | None:
     """The first row with a flag set anywhere."""
     rows = flags.reshape(len(flags), -1).any(1).nonzero()

@@ -62,7 +62,9 @@ class Table:
             self._learn(place, series)
             self.values[:, place] = self._encode(place, series, "x")
         kinds = [getattr(kind, "numpy_dtype", kind) for kind in self._kinds]
-        self.precision = [kind if kind.kind in "fiub" else np.dtype(float) for kind in kinds]
+        self.precision: list[Any] = [
+            kind if kind.kind in "fiub" else np.dtype(float) for kind in kinds
+        ]
         exact = (np.isnan(self.values) | (self.values == self.values.round())).all(0)
         self.whole = exact & [
             column.kind != "number" or kind.kind in "iub"

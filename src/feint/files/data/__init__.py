@@ -6,4 +6,12 @@ from feint.files.data.records import Data
 from feint.files.data.rules import read_columns
 from feint.files.data.writing import write_examples, write_poison
 
-__all__ = ["Data", "open_data", "read_columns", "read_image", "read_images", "write_examples", "write_poison"]
+__all__ = [
+    "Data",
+    "open_data",
+    "read_columns",
+    "read_image",
+    "read_images",
+    "write_examples",
+    "write_poison",
+]

@@ -30,12 +30,12 @@ _SEE_THROUGH = "Some images are partly transparent. Their alpha channel was left
 
 def read_image(path: str | os.PathLike[str], *, grey: bool = False) -> np.ndarray:
     """An upright image in uint8: (height, width, 3) in RGB, or with `grey` (height, width)."""
-    return np.array(_decode(Path(path), set()).convert("L" if grey else "RGB"))
+    return np.array(decode(Path(path), set()).convert("L" if grey else "RGB"))
 
 
 def read_pictures(paths: list[Path], request: Request) -> tuple[np.ndarray, Layout]:
     """The images in uint8, as the model takes them."""
-    height, width, channels = _own_shape(_decode(paths[0], set()))
+    height, width, channels = _own_shape(decode(paths[0], set()))
     layout = request.layout(height, width, channels)
     if channels == 1 and request.layout(height, width, 3) != layout and any(map(_coloured, paths)):
         layout = request.layout(height, width, 3)
@@ -44,7 +44,7 @@ def read_pictures(paths: list[Path], request: Request) -> tuple[np.ndarray, Layo
     shapes = {(height, width, channels)}
 
     def read(place: int) -> None:
-        image = _decode(paths[place], notes)
+        image = decode(paths[place], notes)
         if (own := _own_shape(image)) not in shapes:
             if request.layout(*own[:2], layout.channels) != layout:
                 raise InputError(
@@ -82,7 +82,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         yield image
 
 
-def _decode(path: Path, notes: set[str]) -> Image.Image:
+def decode(path: Path, notes: set[str]) -> Image.Image:
     """An upright image of 8 bits a channel."""
     with _opened(path) as image:
         image.load()

@@ -70,7 +70,7 @@ def need(package: str, extra: str) -> Any:
     except ImportError as error:
         raise InputError(
             f"This model needs {package}, which cannot be imported ({error}). "
-            f"Run: pip install 'feint[{extra}]'"
+            f'In a clone of Feint, run: pip install ".[{extra}]"'
         ) from error
 
 

@@ -56,8 +56,10 @@ class Classifier:
             return self.booster.predict(features, raw_score=raw)
         from xgboost import DMatrix
 
+        if is_frame(features):  # The names have been checked, and XGBoost forbids some.
+            features = features.set_axis(range(features.shape[1]), axis=1)
         data = DMatrix(features, enable_categorical=True)
-        return self.booster.predict(data, output_margin=raw, validate_features=is_frame(features))
+        return self.booster.predict(data, output_margin=raw, validate_features=False)
 
 
 def _coded(features: Any, categories: list[Any]) -> Any:

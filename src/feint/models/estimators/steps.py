@@ -77,7 +77,8 @@ class Flow:
             strict = getattr(step, "handle_unknown", "") == "error"
             for feature, categories in zip(features, step.categories_, strict=True):
                 self._encode(feature, list(categories) if strict else None)
-                self.categories |= dict.fromkeys(feature.sources if feature.copy else (), list(categories))
+                if feature.copy:
+                    self.categories[min(feature.sources)] = list(categories)
         elif name in _MIXERS:
             self.mixes = True
         else:

@@ -15,6 +15,7 @@ from feint.report.page.examples import class_name, examples_of
 from feint.report.page.pictures import figure_uri
 from feint.report.report import Report
 from feint.report.saving import kind_of
+from feint.report.tables import amount
 from feint.report.terms import terms_of
 from feint.result import Result
 
@@ -22,7 +23,7 @@ _MOST_ROWS = 1000
 _SHARES = ("accuracy", "rate", "changed", "reliance", "agreement")
 # The plots of these kinds show no samples.
 _ABSTRACT = ("evaluation", "transfer matrix", "substitute", "teaching")
-_NOT_SETTINGS = ("command", "seed", "versions", "class_names", "sample_names", "rows")
+_NOT_SETTINGS = ("command", "seed", "versions", "class_names", "sample_names")
 
 
 def page(*runs: Any, examples: bool = True, names: tuple[str, ...] = ()) -> str:
@@ -134,7 +135,7 @@ def _table(frame: Any) -> dict[str, Any]:
             return str(value)
         if math.isnan(value):
             return ""
-        return f"{value:.1%}" if column.endswith(_SHARES) else f"{value:.4g}"
+        return f"{value:.1%}" if column.endswith(_SHARES) else amount(value)
 
     names = [str(name) for name in frame.columns]
     rows = frame.iloc[:_MOST_ROWS].itertuples()
