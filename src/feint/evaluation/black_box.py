@@ -35,7 +35,7 @@ def is_rugged(search: Search) -> bool:
     Whole numbers and categories jump. Kernels and neighbours make islands in few dimensions.
     """
     few = search.attempt.shape[1] <= _FEW_FEATURES
-    return search.region.has_steps or (few and not search.model.may_be_random)
+    return search.region.has_steps or (few and search.model.has_islands)
 
 
 class BlackBox:

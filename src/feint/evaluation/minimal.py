@@ -59,7 +59,7 @@ class MinimalEngine(Method):
             blind &= ~search.searched
             if blind.any():
                 search.findings.append(findings.SOME_WITHOUT_GRADIENT)
-            elif _scores_do_better(search):
+            elif not _is_plain(search) and _scores_do_better(search):
                 note_misleading(search)
                 blind = search.judge.open.clone()
         if blind.any():
@@ -107,6 +107,11 @@ class MinimalEngine(Method):
         last.descend(search, (search.judge.open & search.judge.clear).nonzero()[:, 0])
 
 
+def _is_plain(search: Search) -> bool:
+    """Whether this is Feint's own copy of an estimator, under a norm with few local optima."""
+    return not search.model.may_be_random and search.region.ball.p >= 2
+
+
 def _count_down(search: Search, pairs: Pairs, contenders: list[Descent]) -> None:
     """Under L0: short runs on the pairs, of any sample, that are nearest to doing with one less."""
     for turn in range(_COUNTDOWN_ROUNDS):
@@ -143,6 +148,8 @@ def _race(search: Search, contenders: list[Descent]) -> list[Descent]:
     rows = spread_over(search.closest.where(search.judge.open, torch.inf), count)
     if not len(rows) or search.budget.cap is not None:
         return contenders
+    if _is_plain(search):  # Nothing here needs smoothing, and a race would take a third of the time.
+        return sorted(contenders, key=lambda recipe: "momentum" not in recipe.label)
     search.progress.stage("Racing the recipes", 0.02)
     known, scores = search.closest[rows], []
     for recipe in contenders:

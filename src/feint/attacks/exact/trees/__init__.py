@@ -78,7 +78,7 @@ class _Solver:
             self._bound(samples, nearness, None)
         elif branches:
             branch(samples, self._work)
-        for turn in range(math.ceil(4 * self._work**0.5)):
+        for turn in range(math.ceil((4 if samples.fixed else 3) * self._work**0.5)):
             again = self._climb(samples, nearness, 2, _CLIMBING_STEPS, borrow=turn % 2 == 0)
             nearness = np.minimum(nearness, again)
         searched = not self._search.budget.late

@@ -34,7 +34,7 @@ class Allowance:
 
     def __init__(self, work: float, deciding: bool, samples: int) -> None:
         self.left, self._per_sample = (
-            work * units for units in ((5000, 100) if deciding else (250, 5))
+            work * units for units in ((5000, 100) if deciding else (100, 5))
         )
         self.waiting, self.small = samples, 25 * min(work, 1)
 
