@@ -1,5 +1,6 @@
 """Step rules. One maps (walk, gradient) to the next perturbations, inside the region."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -9,9 +10,17 @@ from torch import Tensor
 
 from feint import checks
 from feint.attacks.walk import Walk
+from feint.errors import InputError
 from feint.threats.balls import L1Ball, LinfBall
+from feint.threats.region import Region
 
 Step = Callable[[Walk, Tensor], Tensor]
+
+
+def check_share(name: str, value: float) -> None:
+    checks.positive(name, value, or_zero=True)
+    if value > 1:
+        raise InputError(f"{name} must be between 0 and 1, not {value!r}.")
 
 
 def _downhill(walk: Walk, start: Tensor, gradient: Tensor, length: Tensor) -> Tensor:
@@ -71,6 +80,32 @@ class Annealed:
             gradient = unblocked(walk, gradient)
         length = region.eps * (self.start * (1 - walk.progress) ** self.power)
         return _downhill(walk, walk.delta, gradient, length)
+
+
+@dataclass(frozen=True)
+class Filled:
+    """Another step rule, whose last step is followed by a stretch to the edge of the ball."""
+
+    step: Step
+
+    def __call__(self, walk: Walk, gradient: Tensor) -> Tensor:
+        delta = self.step(walk, gradient)
+        return delta if walk.index + 1 < walk.steps else stretched(walk.region, delta)
+
+
+def stretched(region: Region, delta: Tensor) -> Tensor:
+    """Perturbations scaled up until they use the whole budget, as far as the domain lets them."""
+    if not region.ball.p:
+        return delta
+    # Under Linf, a feature that has gone a quarter of the way goes all of it.
+    overshoot = {math.inf: 4, 2: 2}.get(region.ball.p, 1)
+    size = region.ball.size(delta)[:, None].clamp(min=1e-20)
+    return region.project(delta * (overshoot * region.eps / size))
+
+
+def per_feature(region: Region, size: Tensor | float) -> Tensor | float:
+    """How far each feature moves in an even perturbation of this size."""
+    return size / region.origin.shape[1] ** (1 / max(1, region.ball.p))
 
 
 def unblocked(walk: Walk, gradient: Tensor) -> Tensor:

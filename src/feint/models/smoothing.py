@@ -1,7 +1,9 @@
 """A smoothed backward pass. The forward pass, and so the logits, stay as they are."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import repeat
 from typing import Any
 
 import torch
@@ -35,8 +37,14 @@ class WithSlope(torch.autograd.Function):
         return gradient * ctx.slope, None, None
 
 
-class _OnActivations(TorchFunctionMode):
-    """Hands each activation on the input's path to `activate`, however it is called."""
+class OnActivations(TorchFunctionMode):
+    """Hands each activation on the input's path to `activate`, however it is called.
+
+    Attributes:
+        acted: Whether a gradient has come back through an activation that this mode changed.
+    """
+
+    acted = False
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -54,8 +62,11 @@ class _OnActivations(TorchFunctionMode):
         """The same for a ReLU that has already run, given its input and its backward node."""
         raise NotImplementedError
 
+    def conclude(self, logits: Tensor) -> None:
+        """Sees the finished forward pass, before the backward pass begins."""
 
-class RecordActivations(_OnActivations):
+
+class RecordActivations(OnActivations):
     """Keeps what goes into each activation, in order."""
 
     def __init__(self) -> None:
@@ -70,19 +81,22 @@ class RecordActivations(_OnActivations):
         self.inputs.append(z)
 
 
-class SmoothActivations(_OnActivations):
+class SmoothActivations(OnActivations):
     """Gives the k-th activation the slope that it has on average, `widths[k]` around its input.
 
     A unit that is off, but that the attack could turn on, then shows up in the gradient.
     """
 
-    def __init__(self, widths: Sequence[float]) -> None:
+    def __init__(self, widths: Iterable[float]) -> None:
         super().__init__()
         self._widths = iter(widths)
 
+    def width(self, z: Tensor) -> Tensor | float | None:
+        """The next activation's width, or `None` to leave it as it is."""
+        return width if (width := next(self._widths, 0.0)) > 0 else None
+
     def activate(self, name: str, z: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
-        width = next(self._widths, 0.0)
-        if not width > 0:
+        if (width := self.width(z.detach())) is None:
             return function(z)
         with torch.no_grad():
             if name == "relu":
@@ -92,12 +106,47 @@ class SmoothActivations(_OnActivations):
         return WithSlope.apply(z, function, slope)
 
     def revisit_relu(self, z: Tensor, node: Node) -> None:
-        if (width := next(self._widths, 0.0)) > 0:
+        if (width := self.width(z)) is not None:
             slope = _softplus_slope(z, width)
             node.register_hook(lambda _, incoming: (incoming[0] * slope,))
 
 
-def _softplus_slope(z: Tensor, width: float) -> Tensor:
+class SmoothEverywhere(SmoothActivations):
+    """One width for all activations. It notes whether the gradient came through any."""
+
+    def __init__(self, width: float) -> None:
+        super().__init__(repeat(width))
+
+    def activate(self, name: str, z: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+        output = super().activate(name, z, function)
+        if output.requires_grad:
+            # Once a view is overwritten, the model may go on with its base instead.
+            (output if output._base is None else output._base).register_hook(self._note)
+        return output
+
+    def revisit_relu(self, z: Tensor, node: Node) -> None:
+        super().revisit_relu(z, node)
+        node.register_prehook(self._note)
+
+    def _note(self, _: Any) -> None:
+        self.acted = True
+
+
+class SmoothInProportion(SmoothActivations):
+    """Takes each width as a share of the spread of the sample's values in that layer."""
+
+    def width(self, z: Tensor) -> Tensor | None:
+        share, axes = super().width(z), tuple(range(1, z.ndim))
+        if share is None or (count := math.prod(z.shape[1:])) < 2:
+            return None
+        # Two plain sums take a fraction of the time of `std`.
+        wide = torch.promote_types(z.dtype, torch.float32)
+        square = torch.linalg.vector_norm(z, 2, axes, keepdim=True, dtype=wide).square_() / count
+        variance = (square - z.mean(axes, True, dtype=wide).square_()).maximum(square / 100)
+        return (share * variance.sqrt_()).to(z.dtype).clamp_(min=torch.finfo(z.dtype).tiny)
+
+
+def _softplus_slope(z: Tensor, width: Tensor | float) -> Tensor:
     # The floor keeps subnormal numbers, which are slow, away.
     return z.div(width).clamp_(min=-20).sigmoid_()
 
@@ -119,7 +168,7 @@ class _Relus(TorchDispatchMode):
 @contextmanager
 def for_scripts(mode: TorchFunctionMode) -> Iterator[None]:
     """Enters a mode around TorchScript, whose operations function modes do not see."""
-    if not isinstance(mode, _OnActivations):
+    if not isinstance(mode, OnActivations):
         with mode:
             yield
         return
