@@ -35,10 +35,17 @@ RANDOM = [
     attacks.APGD(10, loss="dlr"),
     attacks.APGD(10, rivals=2),
     attacks.Square(150),
+    attacks.SmoothedGradient(3, draws=2),
+    attacks.PGN(3, draws=1),
+    attacks.MEF(10, draws=1),
     Corners(),
     None,
 ]
-every_attack = pytest.mark.parametrize("method", STEADY + RANDOM, ids=lambda m: type(m).__name__)
+# These need activations to act on, or pictures to transform.
+STEADY_ON_NETWORKS = [attacks.SmoothBackprop(3), attacks.LinBP(3)]
+ON_PICTURES = [attacks.MDIFGSM(4, probability=1), attacks.BSR(3, draws=1), attacks.Transfer(4)]
+EVERY = STEADY + STEADY_ON_NETWORKS + ON_PICTURES + RANDOM
+every_attack = pytest.mark.parametrize("method", EVERY, ids=lambda m: type(m).__name__)
 every_norm = pytest.mark.parametrize("threat", [feint.Linf(0.15), feint.L2(0.8)], ids=repr)
 
 
@@ -76,10 +83,10 @@ def test_a_seed_repeats_and_the_global_state_does_not_matter(case, method):
     other = feint.attack(model, x[:20], y[:20], feint.Linf(0.05), method, seed=2)
     assert torch.equal(first.attempt, second.attempt)
     if method is not None:
-        assert torch.equal(first.attempt, other.attempt) == (method in STEADY)
+        assert torch.equal(first.attempt, other.attempt) == (method in STEADY + STEADY_ON_NETWORKS)
 
 
-@pytest.mark.parametrize("method", STEADY + RANDOM[:-1], ids=lambda m: type(m).__name__)
+@pytest.mark.parametrize("method", EVERY[:-1], ids=lambda m: type(m).__name__)
 @every_norm
 def test_batch_size_changes_nothing(case, method, threat):
     model, x, y = case
@@ -104,7 +111,7 @@ def test_arrays_come_back_in_their_dtype(case, method, dtype):
     assert ((prediction != y[:20]).numpy() == result.success).all() and result.counts["broken"]
 
 
-@every_attack
+@pytest.mark.parametrize("method", STEADY + RANDOM, ids=lambda m: type(m).__name__)
 @pytest.mark.parametrize("cap", [1, 3, 12, 60])
 def test_queries_is_a_hard_cap(method, cap):
     model, x, y = linear_case(count=6)

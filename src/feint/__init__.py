@@ -20,7 +20,7 @@ _HOMES = {
     "result": ("Result",),
     "threats": ("L0", "L1", "L2", "Columns", "Linf", "Pixels", "norm"),
 }
-_TOPICS = ("attacks", "autodiff", "physical", "poison")
+_TOPICS = ("attacks", "autodiff", "physical", "poison", "transfer")
 __all__ = [
     "L0",
     "L1",
@@ -45,11 +45,12 @@ __all__ = [
     "poison",
     "save",
     "save_page",
+    "transfer",
     "verify",
 ]
 
 if TYPE_CHECKING:
-    from feint import attacks, autodiff, physical, poison
+    from feint import attacks, autodiff, physical, poison, transfer
     from feint.api import attack, evaluate, verify
     from feint.errors import FeintWarning, InputError
     from feint.files.models import load_model
