@@ -14,9 +14,10 @@ test: .venv/test-ready
 
 .venv/demo-ready: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -q -e .
+	$(BIN)/python -m pip install -q --no-compile -e .
 	touch $@
 
-.venv/test-ready: .venv/demo-ready
-	$(BIN)/python -m pip install -q -e ".[test]"
+.venv/test-ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q --no-compile -e ".[test]"
 	touch $@

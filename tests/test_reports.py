@@ -7,10 +7,14 @@ import numpy as np
 import pytest
 import torch
 from helpers import linear_case, linear_distance
+from markupsafe import escape
 from scipy.stats import binomtest
 
 import feint
 from feint import attacks
+from feint.report.as_json import as_json
+from feint.report.page import page
+from feint.report.saving import kind_of
 from feint.result import PER_SAMPLE
 
 MODEL, X, Y = linear_case()
@@ -126,6 +130,26 @@ def test_a_version_1_file_still_opens():
     assert report.result.label.tolist() == ["cat", "cat", "cat"]
     assert report.result.adversarial.tolist() == [[2, 0], [1, 1.25], [0, 2]]
     assert report.robust_accuracy == 1 / 3 and report.result.distance.tolist() == [np.inf, 0.25, 0]
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted((Path(__file__).parent / "stored").glob("version-2*")),
+    ids=lambda path: path.stem,
+)
+def test_a_version_2_file_of_each_kind_still_opens(path):
+    run = feint.load(path)
+    assert kind_of(run).lower().replace(" ", "-") == path.stem.removeprefix("version-2-")
+    assert escape(as_json(run)["verdict"]) in page(run)
+
+
+def test_a_version_2_table_is_whole():
+    report = feint.load(Path(__file__).parent / "stored" / "version-2-evaluation.feint")
+    examples = report.result.adversarial
+    assert examples.index.tolist() == ["a", "b", "c"] and examples["kind"].dtype == "category"
+    assert examples["size"].tolist() == [3, 9, 2] and examples["size"].dtype == np.int16
+    assert report.result.status.tolist() == ["broken", "certified", "broken"]
+    assert report.threat.domain.reach("Linf", 0.2)["may_rise"].to_dict() == {"size": 2, "kind": 1}
 
 
 def test_a_failed_save_keeps_the_old_file(report, tmp_path, monkeypatch):

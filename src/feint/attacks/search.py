@@ -114,16 +114,22 @@ class Search:
             (len(rows), self.model.reading.class_count), torch.nan
         )
         if allowed.any():
-            points = self.region.origin[rows] + delta.flatten(1)
+            points = self.region.origin[rows] + self._flat(delta)
             logits[allowed] = self.query(rows[allowed], points[allowed])
         return logits
 
     def propose(self, rows: Tensor, delta: Tensor, method: str) -> Tensor:
         """Hands perturbations to the judge, which first projects them into the region."""
         self.searched[rows[self.budget.allows(rows, self.judge.draws, verdict=True)]] = True
-        delta = self.region[rows].project(delta.flatten(1).to(self.attempt).nan_to_num(0))
+        delta = self.region[rows].project(self._flat(delta).nan_to_num(0))
         self.record(rows, delta, self.closest[rows])
         return self.judge.submit(rows, delta, method)
+
+    def _flat(self, delta: Tensor) -> Tensor:
+        """A user's perturbations as rows. In a table, they may leave the categories out."""
+        delta = delta.flatten(1).to(self.attempt)
+        lacking = self.attempt.shape[1] - delta.shape[1]
+        return torch.nn.functional.pad(delta, (0, lacking)) if self.region.groups else delta
 
     def offer(self, rows: Tensor, delta: Tensor, method: str) -> None:
         """Submits the successes that are smaller than their sample's best so far.

@@ -148,7 +148,9 @@ def _race(search: Search, contenders: list[Descent]) -> list[Descent]:
     rows = spread_over(search.closest.where(search.judge.open, torch.inf), count)
     if not len(rows) or search.budget.cap is not None:
         return contenders
-    if _is_plain(search):  # Nothing here needs smoothing, and a race would take a third of the time.
+    if _is_plain(
+        search
+    ):  # Nothing here needs smoothing, and a race would take a third of the time.
         return sorted(contenders, key=lambda recipe: "momentum" not in recipe.label)
     search.progress.stage("Racing the recipes", 0.02)
     known, scores = search.closest[rows], []

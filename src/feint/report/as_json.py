@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from feint.json_values import SCHEMA, plain
-from feint.report.attack_summary import AttackSummary
+from feint.report.attack_summary import AttackSummary, TransferSummary
 from feint.report.report import Report
 from feint.report.saving import kind_of
 from feint.report.terms import terms_of
@@ -30,7 +30,9 @@ _MORE = {
 
 def summarised(run: Any) -> Any:
     """The run, or for a plain result a view of it that has a verdict."""
-    return run if isinstance(run, Summarised) else AttackSummary(run)
+    if isinstance(run, Summarised):
+        return run
+    return TransferSummary(run) if kind_of(run) == "transfer" else AttackSummary(run)
 
 
 def as_json(run: Any) -> dict[str, Any]:

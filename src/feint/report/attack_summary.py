@@ -9,6 +9,7 @@ from feint.report import summary
 from feint.report.report import Report
 from feint.result import Result
 from feint.summarised import Summarised
+from feint.transfer.crafted import Crafted
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,3 +55,38 @@ class AttackSummary(Summarised):
         if (broken := result.status == "broken").any():
             own.append(("Median distance", f"{np.median(result.distance[broken]):.4g}"))
         return [*rows[:1], *own, *rows[1:]]
+
+
+@dataclass(frozen=True, repr=False)
+class TransferSummary(Summarised):
+    """The same for what `transfer.craft` gives."""
+
+    result: Crafted
+
+    @property
+    def findings(self) -> list[str]:
+        caveat = "An attacker who sees the victim does better: use evaluate for that."
+        return [caveat, *self.result.findings]
+
+    @property
+    def transfer_rate(self) -> float | None:
+        return self.result.transfer_rate
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return self.result.interval
+
+    @property
+    def verdict(self) -> str:
+        return repr(self.result).partition("\n")[0]
+
+    @property
+    def figures(self) -> list[tuple[str, str]]:
+        shared = ("Samples", "Clean accuracy", "Cost")
+        rows = [row for row in Report(self.result).figures if row[0] in shared]
+        if self.interval is not None and self.result.eligible.any():
+            text = "{:.1%} (95% interval {:.1%} to {:.1%})".format(
+                self.transfer_rate or 0, *self.interval
+            )
+            rows.insert(-1, ("Transfer rate", text))
+        return rows

@@ -8,13 +8,14 @@ from feint.errors import InputError
 from feint.report.report import Report
 from feint.result import Result
 from feint.store import archive, outcomes, read_result, write_result
+from feint.transfer.crafted import Crafted
 
 
 def kind_of(run: Any) -> str:
     if isinstance(run, Report):
         return "evaluation"
     if isinstance(run, Result):
-        return "attack" if type(run) is Result else "transfer"
+        return "transfer" if isinstance(run, Crafted) else "attack"
     if (kind := outcomes.kind_of(run)) is None:
         raise InputError(
             f"This takes a report or a result of Feint's, then a path, not a {type(run).__name__}."
@@ -45,7 +46,5 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise InputError(f"{path} holds a kind of run, {kind!r}, that needs a newer Feint.")
     result = read_result(path)[1]
     if kind == "transfer":
-        from feint.transfer import Crafted
-
         return Crafted(**vars(result))
     return Report(result) if kind == "evaluation" else result

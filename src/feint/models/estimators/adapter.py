@@ -113,7 +113,10 @@ class Estimator(Model):
             isinstance(copy, smooth.Neighbours) and copy.count == 1
         ):
             self.structure = copy
-        self._copy, self.has_islands = copy, isinstance(copy, smooth.KernelMachine | smooth.Neighbours)
+        self._copy, self.has_islands = (
+            copy,
+            isinstance(copy, smooth.KernelMachine | smooth.Neighbours),
+        )
         self.offers |= {"gradients"} if copy else set()
         self.offers |= {"structure"} if self.structure is not None else set()
 
