@@ -17,6 +17,7 @@ import torch
 import xgboost
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
+from table_cases import TREES, fit, small_table
 from torch import nn
 
 import feint
@@ -137,6 +138,26 @@ def test_the_command_gives_what_python_gives_and_the_examples_read_back(run, dig
     assert again["clean_accuracy"] == facts["robust_accuracy"]
 
 
+@pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
+def test_a_boosters_own_categories_and_labels_come_from_a_csv_file(run, library):
+    table, y = small_table()
+    x = table.astype({"links": "category", "route": "category"})
+    model = fit(
+        TREES[library]().set_params(**{"enable_categorical": True} if library == "xgboost" else {}),
+        x,
+        y,
+    )
+    (model if library == "xgboost" else model.booster_).save_model("booster.json")
+    table.assign(grade=3 + 5 * y).to_csv("table.csv", index=False)
+    status, out, error = run(
+        "evaluate booster.json table.csv --classes 3,8 --harmful 8 --norm l0 --eps 1 --json"
+    )
+    assert status == 0, error
+    expected = feint.evaluate(model, x, y, feint.L0(1), harmful=1)
+    assert strict_json(out)["counts"] == expected.result.counts
+    assert strict_json(out)["violations"][0]["samples"] == y.sum()
+
+
 def test_exit_statuses(run, tmp_path):
     call = "evaluate model.onnx test.npz --limit 20 --eps 8/255"
     robust = strict_json(run(f"{call} --json")[1])["robust_accuracy"]
@@ -161,6 +182,7 @@ def test_exit_statuses(run, tmp_path):
         ("attack model.onnx test.npz --eps 0.1 --method gdp", "pgd"),
         ("attack model.onnx test.npz --eps 0.1 --method pgd --set speed=3", "step_size"),
         ("report test.npz", "not a run"),
+        ("evaluate model.onnx test.npz --eps 0.1 --classes 0,1,2,3,4,5,6,7,8,9,10", "model has 10"),
         ("trace x*y --at x=1,2", "--at"),
         ("evaluate model.onnx", "DATA"),
     ],
@@ -178,6 +200,10 @@ def test_nothing_is_overwritten_unasked(run, tmp_path):
     before = (tmp_path / "photos" / "run.feint").read_bytes()
     assert run(f"{call} photos --seed 1")[0] == run("report photos --out photos")[0] == 2
     assert (tmp_path / "photos" / "run.feint").read_bytes() == before
+    assert run("report photos --out photos/run.feint --overwrite")[0] == 2
+    (tmp_path / "photos/examples/notes.txt").touch()
+    assert run(f"{call} photos --overwrite")[0] == 2
+    (tmp_path / "photos/examples/notes.txt").unlink()
     assert run(f"{call} photos --seed 1 --overwrite --no-examples")[0] == 0
     page = (tmp_path / "photos" / "report.html").read_text(encoding="utf-8")
     assert "<img" not in page and not (tmp_path / "photos" / "examples").exists()

@@ -96,7 +96,7 @@ def verify(model: Any, x: Any, examples: Any, y: Any, threat: Threat, **options:
 
 
 def _run(model: Any, x: Any, y: Any, threat: Any, given: dict[str, Any]) -> Run:
-    options, findings = Options.of(given), []
+    options, findings = Options.of(given, main_call=True), []
     if threat is None and isinstance(y, Threat):
         y, threat = None, y
     if isinstance(model, str | os.PathLike):

@@ -93,6 +93,10 @@ class Labels:
         if own is not None:
             class_count, named = len(own), self._listed
             if named is not None and set(named.tolist()) == set(own.tolist()):
+                if named.tolist() != own.tolist():
+                    raise InputError(
+                        f"The model orders its classes as {own.tolist()}. Leave classes out."
+                    )
                 named = None
             self._named = own if named is None else named
         if self._named is not None and len(self._named) != class_count:

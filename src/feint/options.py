@@ -51,8 +51,10 @@ class Options:
     ray: str | None = None
 
     @classmethod
-    def of(cls, options: dict[str, Any]) -> "Options":
+    def of(cls, options: dict[str, Any], *, main_call: bool = False) -> "Options":
         names = [item.name for item in fields(cls)]
+        for name in () if main_call else options.keys() & {"trust", "checkpoint", "ray"}:
+            raise InputError(f"The option {name!r} is for feint.evaluate and feint.attack only.")
         for name in options.keys() - names:
             hint = ", ".join(get_close_matches(name, names, 1) or names)
             raise InputError(f"There is no option {name!r}. Did you mean: {hint}?")

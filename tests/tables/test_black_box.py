@@ -133,3 +133,11 @@ def test_queries_caps_every_call_of_an_estimator(method, eps):
     result = feint.attack(model, x[:4], None, feint.Linf(eps), method, queries=150)
     assert model.seen_ == result.queries.sum() == result.cost.forwards
     assert 50 < result.queries.max() <= 150
+
+
+def test_a_handful_of_queries_on_labels_makes_no_survivor():
+    x, y = blobs()
+    report = feint.evaluate(
+        LogisticRegression().fit(x, y).predict, x[:20], None, feint.Linf(0.05), queries=10
+    )
+    assert report.robust_accuracy == 0 and "undecided samples count as wrong" in report.verdict

@@ -280,3 +280,21 @@ def test_a_category_that_the_model_would_refuse_is_never_tried():
     result = feint.attack(MODEL, TABLE[:40], None, feint.Linf(0.1, domain=columns))
     moved = result.adversarial["route"][result.adversarial["route"] != TABLE["route"][:40]]
     assert len(moved) and set(moved) <= {"web", "list"}
+
+
+def test_a_mask_and_bounds_with_names_go_by_name():
+    model, x = fit(LogisticRegression(), NUMBERS, Y), NUMBERS.astype(float)[:20]
+    mask, high = pd.Series({"age": True, "links": False}), pd.Series({"age": 3, "links": 6})
+    examples = feint.attack(model, x, None, feint.L2(domain=(-9, high), mask=mask)).adversarial
+    assert (examples != x).any().to_dict() == {"links": False, "age": True} and examples[
+        "age"
+    ].max() <= 3
+    with pytest.raises(feint.InputError, match="not x's"):
+        feint.attack(model, x, None, feint.L2(mask=mask.rename({"age": "years"})))
+
+
+def test_rules_from_a_few_rows_are_a_finding():
+    few, many = (
+        feint.attack(MODEL, x, None, feint.Linf(0.1)).findings for x in (TABLE[:30], TABLE)
+    )
+    assert "just these 30 rows" in few[0] and not many

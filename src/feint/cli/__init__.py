@@ -11,6 +11,15 @@ from feint.cli.options import new_app
 from feint.errors import InputError
 
 _BAD_INPUT, _FAILURE = 2, 3
+_HINTS = {
+    "classes=": "--classes",
+    "classes names": "--classes, or folders named by class number",
+    "Columns.of": "--columns FILE or --drop",
+    "domain=(": "--domain LOW,HIGH",
+    "feint.normalized": "--mean and --std",
+    "outputs=": "--outputs",
+    "size=": "--size",
+}
 
 app = new_app(
     """Shows how your own classifier fails under attack.
@@ -51,12 +60,20 @@ def _options(
     pass
 
 
+def _in_options(message: str) -> str:
+    """The message, with the command's own way to do what it advises in Python."""
+    hints = [hint for words, hint in _HINTS.items() if words in message]
+    return " ".join(
+        [message, *(["On the command line, use", "; ".join(hints) + "."] if hints else [])]
+    )
+
+
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         app(arguments, prog_name="feint", obj=["feint", *arguments])
     except InputError as error:
-        typer.echo(f"Error: {error}", err=True)
+        typer.echo(f"Error: {_in_options(str(error))}", err=True)
         sys.exit(_BAD_INPUT)
     except Exception as error:
         sys.excepthook(type(error), error, error.__traceback__)

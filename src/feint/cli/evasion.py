@@ -118,11 +118,12 @@ def _run(
     from feint.threats.space import block_spans
 
     output, opened = Output(options), inputs.model_from(model, loading)
-    samples = inputs.data_from(data, reading, opened, search.seed)
+    samples = inputs.data_from(data, reading, opened, search.seed, threat.domain == "auto")
     allowed, x = inputs.threat_from(threat, samples)
     run = call(
         *(opened, samples, opened.model, x, samples.y, allowed),
         target=inputs.target_from(target, opened, samples),
+        classes=inputs.classes_for(reading, opened, samples),
         channel_axis=samples.channel_axis if x.ndim > 3 else None,
         checkpoint=output.checkpoint(len(block_spans(x.shape))),
         **search.keywords(),

@@ -9,11 +9,16 @@ import numpy as np
 from feint.cli.options import DataOptions, ModelOptions, ThreatOptions, numbers
 from feint.errors import InputError
 from feint.files.data import Data, open_data, read_columns
+from feint.files.data.labels import labels_called
 from feint.files.models import Opened, open_model
 from feint.models.estimators import Parts
 from feint.spill import release, roomy
 from feint.threats.norms import NORMS, Pixels, Threat
 from feint.threats.space import block_spans
+
+_SCALED = (
+    "The model got the 8-bit values divided by 255. If it takes them raw, pass --domain 0,255."
+)
 
 
 def model_from(source: str, options: ModelOptions) -> Opened:
@@ -26,6 +31,24 @@ def classes_of(model: Opened | None) -> list[Any] | None:
     return None if classes is None else np.asarray(classes).tolist()
 
 
+def named_classes(text: str) -> list[Any]:
+    """The labels in --classes: numbers if all are whole, and otherwise text."""
+    names = [name.strip() for name in text.split(",")]
+    return (
+        [int(name) for name in names]
+        if all(name.removeprefix("-").isdecimal() for name in names)
+        else names
+    )
+
+
+def classes_for(options: DataOptions, model: Opened, data: Data) -> list[Any] | None:
+    """What the model's outputs must be. Names taken in sorted order must cover them all."""
+    if options.classes is not None:
+        return named_classes(options.classes)
+    assumed = data.class_names and data.class_names != model.class_names and not model.is_estimator
+    return list(range(len(data.class_names or ()))) if assumed else None
+
+
 def size_from(text: str | None) -> tuple[int, int] | None:
     if text is None:
         return None
@@ -35,13 +58,20 @@ def size_from(text: str | None) -> tuple[int, int] | None:
     return int(sides[0]), int(sides[-1])
 
 
-def data_from(path: Path, options: DataOptions, model: Opened | None, seed: int) -> Data:
-    """The samples, laid out as the model needs. Without a model, as an estimator does."""
+def data_from(
+    path: Path, options: DataOptions, model: Opened | None, seed: int, scaled: bool = False
+) -> Data:
+    """The samples, laid out as the model needs. Without a model, as an estimator does.
+
+    `scaled` says that 8-bit values will be divided by 255 although the user has not asked for it.
+    """
     hints: dict[str, Any] = {"flat": True}
     if model is not None:
         names = ("shape", "channel_axis", "resizing", "columns", "class_names")
         hints = {name: getattr(model, name) for name in names}
         hints |= {"flat": model.is_estimator, "classes": classes_of(model)}
+    if options.classes is not None:
+        hints |= {"classes": named_classes(options.classes), "class_names": None}
     parts = Parts(model.model) if model is not None and model.is_estimator else None
     if parts is not None:
         hints["encoded"] = lambda names: parts.flow(names).categories
@@ -60,11 +90,14 @@ def data_from(path: Path, options: DataOptions, model: Opened | None, seed: int)
         labelled=not options.no_labels,
         **hints,
     )
+    if parts is not None and getattr(data.x, "dtype", None) == np.uint8 and scaled:
+        data.findings.append(_SCALED)
     if parts is None or parts.steps or data.kind != "table":
         return data
     # Trees that split categories themselves want them in that dtype, which CSV lacks.
     text = data.reference.select_dtypes(exclude=["number", "bool"]).columns
-    reference = data.reference.astype(dict.fromkeys(text, "category"))
+    coded = data.reference.columns[getattr(parts.core, "categorical", [])]
+    reference = data.reference.astype(dict.fromkeys([*text, *coded], "category"))
     return replace(data, x=data.x.astype(reference.dtypes), reference=reference)
 
 
@@ -105,19 +138,16 @@ def threat_from(options: ThreatOptions, data: Data) -> tuple[Threat, Any]:
 
 
 def label_from(option: str, text: str, model: Opened | None, data: Data | None = None) -> Any:
-    """The label that some text stands for."""
-    known = classes_of(model) or (
-        [] if data is None or data.y is None else np.unique(data.y).tolist()
-    )
+    """The label that some text stands for, in any spelling that a data file could have."""
     names = list(getattr(data, "class_names", None) or getattr(model, "class_names", None) or [])
-    for label in known:
-        if text in (str(label), str(label).removesuffix(".0")) and (
-            classes_of(model) or text not in names
-        ):
-            return label
-    if text in names:
-        return (classes_of(model) or range(len(names)))[names.index(text)]
-    if text.removeprefix("-").isdecimal() and not classes_of(model):
+    seen = [] if data is None or data.y is None else np.unique(data.y).tolist()
+    known = classes_of(model) or list(range(len(names)))
+    known = known if set(seen) <= set(known) else seen
+    if len(matches := labels_called(text, known, names)) == 1:
+        return matches[0]
+    if text == "-1" and known == [0, 1]:
+        return 0
+    if text.isdecimal() and not matches and not (names or classes_of(model)):
         return int(text)
     raise InputError(
         f"{option} names {text!r}, but the labels are {str(names or known or 'numbers')[:200]}."

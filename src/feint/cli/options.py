@@ -51,6 +51,9 @@ class ModelOptions:
 class DataOptions:
     label: Annotated[str | None, Option(help="A table's label column, by name or position.")] = None
     drop: Annotated[list[str] | None, Option(help="A column to leave out. Repeat for more.")] = None
+    classes: Annotated[
+        str | None, Option(metavar="A,B,...", help="The label of each of the model's outputs.")
+    ] = None
     limit: Annotated[int | None, Option(min=1, help="Take a seeded sample of this many.")] = None
     size: Annotated[str | None, Option(help="Resize images, as in 224 or 32x48.")] = None
     header: Annotated[

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -20,6 +21,9 @@ from feint.report.report import Report
 from feint.report.saving import save
 
 RUN, PAGE, EXAMPLES, UNFINISHED = "run.feint", "report.html", "examples", "unfinished"
+_WRITTEN = re.compile(
+    r"\d+[-\w]*\.png|(examples|labels|poison|stickers|substitute)\.\w+|\.DS_Store"
+)
 
 
 class Output:
@@ -35,9 +39,10 @@ class Output:
             raise InputError(
                 f"{folder / taken[0]} already exists. Name another folder, or pass --overwrite."
             )
-        if EXAMPLES in taken and RUN not in taken:
+        if EXAMPLES in taken and not (RUN in taken and _only_examples(folder / EXAMPLES)):
             raise InputError(
-                f"{folder / EXAMPLES} is not from a run of Feint's. Name another folder."
+                f"{folder / EXAMPLES} holds files that Feint did not write. Move them, or name "
+                "another folder."
             )
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -90,6 +95,10 @@ class Output:
             shutil.rmtree(folder / UNFINISHED)
         note = "" if wanted else f" {RUN} still holds input data."
         print(f"Wrote {folder / PAGE}.{note}", file=sys.stderr)
+
+
+def _only_examples(folder: Path) -> bool:
+    return folder.is_dir() and all(_WRITTEN.fullmatch(path.name) for path in folder.iterdir())
 
 
 def printed(run: Any, as_object: bool) -> str:

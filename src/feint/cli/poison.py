@@ -28,7 +28,7 @@ app = new_app(
 
     \b
     Example:
-      feint poison svm test.npz --classes 7,1 --out poisoned
+      feint poison svm test.npz --only 7,1 --out poisoned
     """
 )
 
@@ -51,7 +51,7 @@ def svm(
     test: Annotated[
         Path | None, Option(help="Samples to report errors on. By default, a third of TRAIN.")
     ] = None,
-    classes: Only = None,
+    only: Only = None,
     points: Annotated[int, Option(min=1, help="How many points to add.")] = 1,
     steps: Annotated[int, Option(min=1, help="The most steps from each start.")] = 150,
     seed: Seed = 0,
@@ -60,7 +60,7 @@ def svm(
 
     \b
     Example:
-      feint poison svm test.npz --classes 7,1 --points 2 --out poisoned
+      feint poison svm test.npz --only 7,1 --points 2 --out poisoned
     """
     import numpy as np
     from sklearn.svm import SVC
@@ -72,12 +72,12 @@ def svm(
     checks.one_of("--kernel", kernel, ("linear", "rbf", "poly"))
     checks.positive("--c", penalty)
     output, opened = Output(options), inputs.model_from(model, loading) if model else None
-    whole, findings = _labelled(train, reading, opened, seed, classes)
+    whole, findings = _labelled(train, reading, opened, seed, only)
     order = np.random.default_rng(seed).permutation(len(whole[1]))
     thirds, parts = np.array_split(order, 3), dict[str, Any]()
     for name, path, rows in (("validation", validation, thirds[0]), ("test", test, thirds[1])):
         parts[name] = (
-            _labelled(path, reading, opened, seed, classes)[0] if path else _rows(whole, rows)
+            _labelled(path, reading, opened, seed, only)[0] if path else _rows(whole, rows)
         )
         order = order if path else np.setdiff1d(order, rows)
     estimator = opened.model if opened else SVC(kernel=kernel, C=penalty)
@@ -106,7 +106,7 @@ def teach(
         float | None, Option(help="What a unit of change must gain. By default, go all the way.")
     ] = None,
     change: Annotated[str, Option(help="features, responses or both.")] = "features",
-    classes: Only = None,
+    only: Only = None,
     seed: Seed = 0,
 ) -> tuple[str, int]:
     """Find the least change to a training set that makes a linear model learn given weights.
@@ -122,7 +122,7 @@ def teach(
     from feint.cli.output import Output
 
     output, opened = Output(options), inputs.model_from(model, loading)
-    (x, y), findings = _labelled(train, reading, opened, seed, classes)
+    (x, y), findings = _labelled(train, reading, opened, seed, only)
     wanted = np.atleast_1d(numbers("--weights", weights))
     done = poison.teach(
         opened.model, x, y, wanted, intercept=intercept, tradeoff=tradeoff, change=change, seed=seed
@@ -189,9 +189,9 @@ def collision(
 
 
 def _labelled(
-    path: Path, reading: DataOptions, model: Any, seed: int, classes: str | None
+    path: Path, reading: DataOptions, model: Any, seed: int, only: str | None
 ) -> tuple[tuple[Any, Any], list[str]]:
-    """Samples with labels. With `classes`, --limit counts those that are kept."""
+    """Samples with labels. With `only`, --limit counts those that are kept."""
     from dataclasses import replace
 
     import numpy as np
@@ -201,9 +201,7 @@ def _labelled(
     data = inputs.data_from(path, replace(reading, limit=None), model, seed)
     if data.y is None:
         raise InputError(f"Poisoning needs labels, and {path} gives none.")
-    wanted = classes and [
-        inputs.label_from("--classes", text, model, data) for text in classes.split(",")
-    ]
+    wanted = only and [inputs.label_from("--only", text, model, data) for text in only.split(",")]
     rows = np.flatnonzero(np.isin(data.y, wanted)) if wanted else np.arange(len(data.y))
     rows = np.sort(np.random.default_rng(seed).permutation(rows)[: reading.limit])
     x, y = _rows((data.x, data.y), rows)

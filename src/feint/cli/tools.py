@@ -59,8 +59,11 @@ def report(
     runs = [saving.load(path / "run.feint" if path.is_dir() else path) for path in paths]
     if out is not None:
         out = out.expanduser()
-        if out.suffix.lower() not in (".html", ".htm") and not out.is_file():
-            out.mkdir(parents=True, exist_ok=True)
+        if out.suffix.lower() not in (".html", ".htm"):
+            try:
+                out.mkdir(parents=True, exist_ok=True)
+            except OSError:
+                raise InputError(f"--out must be an .html file or a folder, not {out}.") from None
             out /= "report.html"
         page.write_text(out, page.page(*runs, examples=not no_examples, names=names), overwrite)
     if len(runs) == 1:

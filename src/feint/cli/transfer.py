@@ -18,7 +18,6 @@ from feint.cli.options import (
     new_app,
     with_groups,
 )
-from feint.errors import InputError
 
 Steps = Annotated[int | None, Option(min=1, help="The default method's gradients per sample.")]
 
@@ -68,6 +67,7 @@ def craft(
         samples.y,
         allowed,
         method_from(method, settings),
+        classes=inputs.classes_for(reading, opened[0], samples),
         victim=models[-1] if victim else None,
         steps=steps,
         target=inputs.target_from(target, opened[0], samples),
@@ -103,7 +103,15 @@ def matrix(
     allowed, x = inputs.threat_from(threat, samples)
     short = [Path(source).name for source in models]
     named = dict(zip(short if len(set(short)) == len(short) else models, ready, strict=True))
-    rates = transfer.matrix(named, x, samples.y, allowed, steps=steps, **run.keywords())
+    rates = transfer.matrix(
+        named,
+        x,
+        samples.y,
+        allowed,
+        steps=steps,
+        classes=inputs.classes_for(reading, opened[0], samples),
+        **run.keywords(),
+    )
     return output.finish(rates, samples.findings), 0
 
 
@@ -149,19 +157,9 @@ def substitute(
 def _shared_data(
     data: Path, reading: DataOptions, opened: list[Any], seed: int
 ) -> tuple[Any, list[Any]]:
-    """The samples as the first network takes them, and every model made to take them so."""
+    """The samples as the first network takes them, and the models."""
     from feint.cli.inputs import data_from
 
     first = next((model for model in opened if model.shape is not None), opened[0])
     samples = data_from(data, reading, first, seed)
-    shape = samples.x.shape[1:]
-    for model in opened:
-        if model.shape is not None and not (
-            len(model.shape) == len(shape)
-            and all(side in (None, own) for side, own in zip(model.shape, shape, strict=True))
-        ):
-            raise InputError(
-                f"One model takes samples shaped {shape}, and another {model.shape}. Give one as "
-                "file.py:function, with a function that converts."
-            )
     return samples, [model.model for model in opened]

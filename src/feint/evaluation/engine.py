@@ -95,7 +95,9 @@ class Engine(Method):
             # The scores of trees and rules say little about a boundary that is some way off.
             stepwise = blind & search.judge.open if len(search.shape) == 1 and not routes else flat
             if stepwise.any():
-                competent |= search_labels(search, stepwise, full_queries(search, self.effort))
+                competent |= search_labels(
+                    search, stepwise, full_queries(search, self.effort) // (1 if flat.any() else 3)
+                )
         elif is_rugged(search):
             search.progress.stage("Steps without gradients", 0.5)
             black_box.coordinates(search.open_rows(), full_queries(search, self.effort) // 4)

@@ -53,6 +53,11 @@ CONSTANT = (
     "These columns never vary in the reference data, so they are frozen: {names}. To let them "
     "move, give feint.Columns.of more rows, or bounds."
 )
+FEW_ROWS = (
+    "The columns' bounds and scales were inferred from just these {count} rows. Real attackers "
+    "probably have more room, and a certificate holds only within those bounds. Give the threat "
+    "domain=feint.Columns.of(training_data)."
+)
 NARROWED = (
     "The dtypes of these columns cannot hold all the categories that can exist, so attacks used "
     "only those that they can: {names}."

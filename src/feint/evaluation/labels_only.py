@@ -19,7 +19,7 @@ def search_labels(search: Search, chosen: Tensor, queries: int) -> Tensor:
     budget, ball = search.budget, search.region.ball
     before, searched = budget.spent.clone(), search.searched.clone()
     with search.without(~chosen):
-        queries = min(queries, budget.left(search.open_rows()))
+        wanted, queries = queries, min(queries, budget.left(search.open_rows()))
         crossings = Crossings(search, "search on labels")
         search.progress.stage("Black-box search", 0.05)
         crossings.start(donors=3)
@@ -34,7 +34,8 @@ def search_labels(search: Search, chosen: Tensor, queries: int) -> Tensor:
             _turn_over(crossings, min(search.attempt.shape[1], queries // 8))
         prune(crossings, queries * (1 if is_image else 4 if ball.p >= 2 else 7) // 10)
         crossings.finish()
-    search.searched = searched
+    search.searched.copy_(searched)
+    budget.starved |= chosen & (queries < wanted)
     enough = ~budget.starved | (budget.spent - before >= MINIMUM_QUERIES)
     return chosen & crossings.size.isfinite() & enough
 

@@ -17,6 +17,7 @@ from feint.threats.frames import listing
 from feint.threats.space import Space
 
 _SHOWN = 12
+_ENOUGH_ROWS = 200
 
 
 def block_result(
@@ -126,7 +127,9 @@ def _about_columns(space: Space) -> list[str]:
         return []
     constant = [column.name for column in space.table.columns if column.moves == "constant"]
     named = ((findings.CONSTANT, constant), (findings.NARROWED, space.table.narrowed))
-    return [finding.format(names=listing(names)) for finding, names in named if names]
+    few = space.inferred and len(space) < _ENOUGH_ROWS
+    notes = [finding.format(names=listing(names)) for finding, names in named if names]
+    return [findings.FEW_ROWS.format(count=len(space))] * few + notes
 
 
 def _near_chance(result: Result) -> list[str]:

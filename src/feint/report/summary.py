@@ -30,7 +30,9 @@ def verdict(report: "Report") -> str:
     if report.robust_accuracy is not None:
         proven = f", and proven to be at least {report.certified_accuracy:.1%}"
         proven *= bool(report.certified_accuracy)
-        return f"Under {threat}, {noun} is at most {report.robust_accuracy:.1%}{proven}."
+        undecided = report.result.counts["undecided"]
+        doubt = f", if the {undecided:,} undecided samples count as wrong" * bool(undecided)
+        return f"Under {threat}, {noun} is at most {report.robust_accuracy:.1%}{doubt}{proven}."
     return f"Under {threat}, at least {report.success_rate:.1%} of the samples reach the target."
 
 

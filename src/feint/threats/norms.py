@@ -121,6 +121,21 @@ def _same(a: Any, b: Any) -> bool:
     return not isinstance(a, tuple) and not isinstance(b, tuple) and np.array_equal(a, b)
 
 
+class _Named(np.ndarray):
+    """Values that remember which column of a frame each was given for."""
+
+    names: list[Any]
+
+
+def _named(values: Any, dtype: type) -> np.ndarray:
+    copy = as_array(values).astype(dtype)
+    if not hasattr(values, "axes"):
+        return copy
+    named = copy.view(_Named)
+    named.names = values.axes[-1].tolist()
+    return named
+
+
 def _checked_eps(eps: Any) -> float | tuple[float, ...] | None:
     if eps is None:
         return None
@@ -140,7 +155,7 @@ def _checked_domain(domain: Any) -> Any:
     ):
         return domain
     try:
-        low, high = (as_array(end).astype(np.float64) for end in domain)
+        low, high = (_named(end, np.float64) for end in domain)
         ordered = bool(np.all(low <= high))
     except (TypeError, ValueError):
         raise InputError(
@@ -160,4 +175,4 @@ def _checked_mask(mask: Any) -> np.ndarray | None:
         raise InputError(
             "mask must hold only True and False (or 1 and 0); for a picture, pass `mask > 127`."
         )
-    return values.astype(bool)
+    return _named(mask, bool)

@@ -29,10 +29,12 @@ class Space:
         threat: The threat, with `"auto"` replaced by the domain that it stands for.
         shape: The shape of one sample.
         channel_axis: Which axis of a sample holds an image's channels, if any does.
+        inferred: Whether a table's rules come from the samples themselves.
         spans: The samples of each block.
     """
 
     table: Table | None = None
+    inferred = False
 
     def __init__(self, x: Any, threat: Threat, channel_axis: int | None = None) -> None:
         if not isinstance(threat, Threat):

@@ -45,7 +45,9 @@ class TableSpace(Space):
         self.shape, self.channel_axis = frame.shape[1:], None
         self.dtype = torch.float64 if frames.is_frame(x) else as_tensor(self.x[:1]).dtype
         self.levels, self.whole, self.ball = 1, False, BALLS[threat.name]
-        auto = isinstance(threat.domain, str)
+        self.inferred = auto = isinstance(threat.domain, str)
+        if frames.is_frame(x):
+            threat = _by_name(threat, list(frame.columns))
         self.threat = replace(threat, domain=Columns.of(frame)) if auto else threat
         columns = rules_of(self.threat.domain, frame, named=frames.is_frame(x))
         self.table = Table(frame, columns, threat.name, encoded(list(frame)) if encoded else {})
@@ -99,6 +101,25 @@ class TableSpace(Space):
         if frames.is_frame(self.x):
             return self.table.restore(rows.numpy(), span)
         return like(self.x, rows.to(self.dtype))
+
+
+def _by_name(threat: Threat, names: list[Any]) -> Threat:
+    """The threat, with a mask or bounds that came with column names put in the order of x."""
+
+    def ordered(values: Any) -> Any:
+        own = getattr(values, "names", None)
+        if own is None or own == list(range(len(own))):
+            return values
+        if sorted(own, key=str) != sorted(names, key=str):
+            raise InputError(
+                f"The threat names the columns {frames.listing(own)}, which are not x's."
+            )
+        return values[..., [own.index(name) for name in names]]
+
+    domain = (
+        tuple(map(ordered, threat.domain)) if isinstance(threat.domain, tuple) else threat.domain
+    )
+    return replace(threat, domain=domain, mask=ordered(threat.mask))
 
 
 def rules_of(domain: Any, frame: Any, named: bool) -> list[Column]:

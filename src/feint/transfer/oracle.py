@@ -34,7 +34,7 @@ class Oracle:
     def __init__(
         self, model: Any, space: Space, loan: Loan, budget: int, batch_size: int, grain: Tensor
     ) -> None:
-        recognise(model)
+        model = getattr(recognise(model), "whole", model)
         self._model, self._space, self._loan = model, space, loan
         self._budget, self._batch_size, self._grain = budget, batch_size, grain
         self._seen: set[bytes] = set()

@@ -34,8 +34,7 @@ class Matching:
         self.class_names, self.findings = request.class_names, list[str]()
         names, classes = request.class_names or [], request.classes
         self._classes = classes or list(range(len(names)))
-        by_label = _Index((label, [label]) for label in self._classes)
-        by_name = _Index(zip(self._classes, ([n, *n.split(", ")] for n in names), strict=False))
+        by_label, by_name = _indices(self._classes, names)
         numbers = [_number(label) for label in found]
         # A hub model trained on folders has their names, and "10" sorts before "2".
         indices = (by_name, by_label) if folders else (by_label, by_name)
@@ -117,6 +116,16 @@ class _Index:
 
     def __getitem__(self, name: Any) -> list[Any]:
         return self._found.get((0, name)) or self._found.get((1, _loose(name)), [])
+
+
+def _indices(classes: list[Any], names: list[str]) -> tuple[_Index, _Index]:
+    by_label = _Index((label, [label]) for label in classes)
+    return by_label, _Index(zip(classes, ([n, *n.split(", ")] for n in names), strict=False))
+
+
+def labels_called(text: str, classes: list[Any], names: list[str]) -> list[Any]:
+    by_label, by_name = _indices(classes, names)
+    return by_name[text] or by_label[text]
 
 
 def _number(label: Any) -> Any:

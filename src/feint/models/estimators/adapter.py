@@ -146,7 +146,7 @@ class Estimator(Model):
     ) -> tuple[Tensor, Tensor, Tensor]:
         if (copy := self._copy) is None:
             raise InputError(
-                f"This attack needs gradients, which a {type(self._parts.core).__name__} does not "
+                "This attack needs gradients, which this kind of model does not "
                 f"give. {' '.join(self.notes)} Leave the method out, and Feint picks one."
             )
         self.gradients += len(points)

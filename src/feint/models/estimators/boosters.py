@@ -19,7 +19,10 @@ _LIGHTGBM_ZERO = float(np.float32(1e-35))
 
 
 class Classifier:
-    """A `Booster`, with the calls that its library's classifier has."""
+    """A `Booster`, with the calls that its library's classifier has.
+
+    `categorical` lists the columns that had the category dtype in training.
+    """
 
     def __init__(self, booster: Any) -> None:
         self.booster, self.is_xgboost = booster, hasattr(booster, "save_config")
@@ -27,9 +30,18 @@ class Classifier:
             learner = json.loads(booster.save_config())["learner"]
             self._objective, names = learner["objective"]["name"], booster.feature_names
             count = int(learner["learner_model_param"]["num_class"])
+            self.categorical = [
+                at for at, kind in enumerate(booster.feature_types or ()) if kind == "c"
+            ]
         else:
             head = booster.dump_model(num_iteration=1)
             self._objective, count = head.get("objective", "custom"), head["num_class"]
+            listed = booster.params.get(
+                "categorical_feature", booster.params.get("categorical_column")
+            )
+            self.categorical = [
+                at for at in listed or () if booster.pandas_categorical and isinstance(at, int)
+            ]
             names = None if head["feature_names"][0] == "Column_0" else head["feature_names"]
         if not self._objective.startswith(("binary", "multi", "cross_entropy")):
             raise InputError(
@@ -72,6 +84,11 @@ def _coded(features: Any, categories: list[Any]) -> Any:
     places = [
         at for at, kind in enumerate(features.dtypes) if isinstance(kind, pd.CategoricalDtype)
     ]
+    if categories and len(categories) != len(places):
+        raise InputError(
+            f"The model was trained on {len(categories)} columns of the category dtype, and x has "
+            f"{len(places)}. Give x the dtypes of the training data."
+        )
     for place, known in zip(places, categories or [None] * len(places), strict=True):
         column = features.iloc[:, place].cat
         codes = (column if known is None else column.set_categories(known).cat).codes
