@@ -128,7 +128,7 @@ class _Named(np.ndarray):
 
 
 def _named(values: Any, dtype: type) -> np.ndarray:
-    copy = as_array(values).astype(dtype)
+    copy: np.ndarray = as_array(values).astype(dtype)
     if not hasattr(values, "axes"):
         return copy
     named = copy.view(_Named)
