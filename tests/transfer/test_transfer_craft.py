@@ -91,10 +91,11 @@ def test_surrogates_count_equally_whatever_their_scale():
     assert result.cost.gradients == 2 * len(x)
 
 
-def test_surrogates_of_different_kinds_and_class_orders_combine(trained, classical):
+@pytest.mark.parametrize("order", [1, -1])
+def test_surrogates_of_different_kinds_and_class_orders_combine(trained, classical, order):
     models, x, y = classical
     network = Wrapped(trained, before=lambda batch: batch.view(-1, 1, 8, 8))
-    surrogates = [network, models["linear"], models["tree"]]
+    surrogates = [network, models["linear"], models["tree"]][::order]
     options = {"classes": list("jihgfedcba"), "victim": models["knn"], "steps": 10}
     result = transfer.craft(surrogates, x, y, feint.Linf(0.3), **options)
     assert (models["linear"].predict(result.adversarial) != y).mean() > 0.9

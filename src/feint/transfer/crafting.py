@@ -20,6 +20,7 @@ from feint.models.borrowing import Loan
 from feint.models.kinds import adapt, recognise
 from feint.options import Options
 from feint.result import Cost, Result
+from feint.threats.arrays import as_array
 from feint.threats.norms import Threat
 from feint.transfer.crafted import Crafted
 from feint.transfer.judging import hand_in, rows_of
@@ -70,13 +71,18 @@ def craft(
         if method is not None:
             raise InputError("steps is for the default method. Give the named one its own steps.")
     # Whatever is wrong with a model or the data should show before the long part.
-    run, *_ = (Run(bare(model), x, y, threat, chosen) for model in models)
+    run, *others = (run_on(model, x, y, threat, chosen) for model in models)
     check_one_eps(threat)
     judging = victim_view(Options.of(options | dict(victim_options or {})), victim_options or {})
     if victim is not None:
-        Run(bare(victim), x, y, threat, judging)
+        run_on(victim, x, y, threat, judging)
 
-    result = _perturb(run, models[1:], Perturber(threat, method, steps), judged=victim is None)
+    result = _perturb(
+        run,
+        list(zip(models[1:], others, strict=True)),
+        Perturber(threat, method, steps),
+        judged=victim is None,
+    )
     examples, cost, notes = result.attempt, result.cost, result.findings
     name = result.settings["method"]
     settings = result.settings | {"victim": victim is not None, "surrogates": len(models)}
@@ -85,7 +91,7 @@ def craft(
         warnings.warn(useless, FeintWarning, stacklevel=2)
     if victim is not None:
         labels = result.label if y is None else y
-        result = _judged(Run(bare(victim), x, labels, threat, judging), examples, name)
+        result = _judged(run_on(victim, x, labels, threat, judging), examples, name)
         notes += [f"Victim: {note}" for note in result.findings if note not in notes]
         cost += result.cost
     values = {field.name: getattr(result, field.name) for field in fields(Result)}
@@ -96,6 +102,15 @@ def craft(
 
 def bare(model: Any) -> Any:
     return model.model if isinstance(model, Substitute) else model
+
+
+def run_on(model: Any, x: Any, y: Any, threat: Threat, options: Options) -> Run:
+    """`classes` orders the outputs of networks. An estimator among them keeps its own order."""
+    own = getattr(model, "classes_", None)
+    if own is not None and options.classes is not None:
+        same = set(as_array(own).tolist()) == set(as_array(options.classes).tolist())
+        options = replace(options, classes=None) if same else options
+    return Run(bare(model), x, y, threat, options)
 
 
 def check_one_eps(threat: Threat) -> None:
@@ -123,7 +138,9 @@ def _listed(surrogates: Any) -> list[Any]:
     return list(surrogates) if several else [surrogates]
 
 
-def _perturb(run: Run, others: list[Any], perturber: Perturber, *, judged: bool) -> Result:
+def _perturb(
+    run: Run, others: list[tuple[Any, Run]], perturber: Perturber, *, judged: bool
+) -> Result:
     """The first surrogate's result, whose `attempt` holds the examples."""
     name, passes, costs = "Transfer", float(perturber.steps or Transfer.steps), list[Cost]()
     if perturber.method is not None:
@@ -133,8 +150,11 @@ def _perturb(run: Run, others: list[Any], perturber: Perturber, *, judged: bool)
     def search(search: Search, span: slice) -> None:
         # Surrogates may share layers, so this loan has to end before the run's own does.
         with Loan() as loan:
-            models = [_joining(other, run, search, loan) for other in others]
-            orders = [columns_for(model, search.model, search.classes()) for model in models]
+            models = [_joining(other, run, search, loan) for other, _ in others]
+            orders = [
+                columns_for(model, search.model, search.classes(), own.options.classes)
+                for model, (_, own) in zip(models, others, strict=True)
+            ]
             members = [(search.model, None), *zip(models, orders, strict=True)]
             search.attempt, searched = perturber(search, span, members)
         costs.extend(Cost(model.forwards, model.gradients) for model in models)

@@ -17,7 +17,7 @@ from feint.progress import Progress
 from feint.result import Cost, Result
 from feint.threats.arrays import as_array
 from feint.threats.norms import Threat
-from feint.transfer.crafting import bare, check_one_eps, craft, victim_view
+from feint.transfer.crafting import check_one_eps, craft, run_on, victim_view
 from feint.transfer.judging import hand_in, rows_of, scratch_copy
 from feint.transfer.perturbing import full_noise
 from feint.transfer.rates import Matrix
@@ -54,7 +54,7 @@ def matrix(
     methods = _methods(models, method, sources)
     judging = replace(victim_view(chosen, options), queries=None, time_limit=None, progress=False)
     for model in models.values():
-        Run(bare(model), x, y, threat, judging)
+        run_on(model, x, y, threat, judging)
     check_one_eps(threat)
 
     sets, used, notes, cost, labelled = [], [], [], Cost(), y is not None
@@ -74,7 +74,7 @@ def matrix(
         progress.stage("Judging", 1)
         verdicts = {}
         for name, model in models.items():
-            verdicts[name] = _judge_all(Run(bare(model), x, y, threat, judging), sets)
+            verdicts[name] = _judge_all(run_on(model, x, y, threat, judging), sets)
             notes += [f"{name}: {note}" for note in verdicts[name].findings]
             cost += verdicts[name].cost
             progress.advance(1 / len(models))

@@ -19,7 +19,7 @@ from feint.summarised import Summarised
 from feint.threats.arrays import as_array
 from feint.threats.balls import noise
 from feint.threats.norms import Threat
-from feint.transfer.crafting import bare, craft, victim_view
+from feint.transfer.crafting import craft, run_on, victim_view
 from feint.transfer.judging import rows_of
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ def loss_slice(
     views = (replace(chosen, queries=None, time_limit=None), victim_view(chosen, {}))
     losses, cost, labels = {}, crafted.cost, crafted.label if y is None else y
     for role, model, view in zip(_ROLES, (surrogate, victim), views, strict=True):
-        run = Run(bare(model), x, labels, threat, view)
+        run = run_on(model, x, labels, threat, view)
         result = _along(run, crafted.adversarial, shares, sigma, draws)
         if result.settings["outputs"] == "labels":
             raise InputError(f"The {role} gives only labels, and a loss needs scores.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from feint.attacks.steps import per_feature
 from feint.errors import InputError
 from feint.models.adapter import Loss, Model, Modes
 from feint.models.bridging import Bridge
+from feint.threats.arrays import as_array
 from feint.threats.balls import L1Ball, noise
 
 SAMPLED = (
@@ -142,10 +144,14 @@ def mean_logits(
     return torch.stack([each.logits(rows, points, rough) for each in surrogates]).mean(0)
 
 
-def columns_for(model: Model, first: Model, classes: np.ndarray) -> Tensor | None:
-    """Where `model` keeps the logit of each of the first surrogate's `classes`."""
+def columns_for(model: Model, first: Model, classes: np.ndarray, named: Any) -> Tensor | None:
+    """Where `model` keeps the logit of each of the first surrogate's `classes`.
+
+    `named` is the order of its outputs if it has no classes of its own, or `None`.
+    """
     width = first.reading.class_count
-    own = None if model.classes is None else model.classes.tolist()
+    listed = named if model.classes is None else model.classes
+    own = None if listed is None else as_array(listed).tolist()
     if own is not None and "scores" not in model.offers:
         # A model that gives only labels has a last column for those that it has not met.
         other = model.reading.class_count - 1
