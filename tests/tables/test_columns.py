@@ -298,3 +298,12 @@ def test_rules_from_a_few_rows_are_a_finding():
         feint.attack(MODEL, x, None, feint.Linf(0.1)).findings for x in (TABLE[:30], TABLE)
     )
     assert "just these 30 rows" in few[0] and not many
+
+
+def test_a_frozen_identifier_with_many_values_may_feed_the_model():
+    table = pd.concat([TABLE] * 3, ignore_index=True).assign(route=[f"id{n}" for n in range(600)])
+    model = fit(encoded(LogisticRegression()), table, np.tile(Y, 3))
+    threat = feint.Linf(0.2, domain=feint.Columns.of(table, frozen="route"))
+    report = feint.evaluate(model, table, None, threat)
+    assert 0 < report.certified_accuracy == report.robust_accuracy < 1
+    assert report.result.adversarial["route"].equals(table["route"])

@@ -19,6 +19,7 @@ _MORE = {
     "attack": (),
     "transfer": ("transfer_rate",),
     "transfer matrix": ("rates",),
+    "loss slice": (),
     "substitute": ("queries", "history"),
     "poisoned SVM": ("clean_error", "error", "flip_errors"),
     "teaching": ("weights",),

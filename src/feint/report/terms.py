@@ -30,7 +30,7 @@ def terms_of(run: Any) -> dict[str, str]:
     else:
         targeted = getattr(inner, "target", None) is not None or inner.settings.get("targeted")
         white = inner.settings.get("knowledge") == "white box" or inner.cost.gradients > 0
-        outside = kind in ("transfer", "transfer matrix", "substitute")
+        outside = kind in ("transfer", "transfer matrix", "loss slice", "substitute")
         names = [
             "evasion",
             "integrity and availability"

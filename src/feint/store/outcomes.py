@@ -11,6 +11,7 @@ from feint.store import archive
 # A file names only its kind, so it cannot make Feint build anything else.
 KINDS = {
     "transfer matrix": ("transfer", "Matrix"),
+    "loss slice": ("transfer", "LossSlice"),
     "substitute": ("transfer", "Substitute"),
     "poisoned SVM": ("poison", "PoisonedSVM"),
     "teaching": ("poison", "Teaching"),

@@ -14,12 +14,21 @@ from feint.threats.space import Space
 
 _PROBE_VALUES = 2**22
 _FARTHEST = 1e18
+# Sparse matrices take longer to set up than this many columns take to multiply.
+_DENSE_OPTIONS = 500
 
 
 def dense(features: Any) -> np.ndarray:
     if hasattr(features, "to_numpy"):
         return features.to_numpy(float, na_value=np.nan)
     return np.asarray(features.toarray() if sparse.issparse(features) else features, float)
+
+
+def _product(left: Any, right: Any) -> np.ndarray:
+    if sparse.issparse(left) or sparse.issparse(right):
+        return dense(left @ right)
+    # In a search's loop, NumPy's threads and PyTorch's would keep each other waiting.
+    return (torch.from_numpy(left) @ torch.from_numpy(right)).numpy()
 
 
 class Front:
@@ -84,24 +93,32 @@ class Front:
     def expand(self, points: np.ndarray) -> Any:
         if not self.choices and not self.gaps.any():
             return points
-        missing = np.isnan(points)
-        parts = [sparse.csr_array(np.where(missing | ~self.plain, 0, points))]
-        for choice in self.choices:
-            entries = (np.ones(len(points)), choice.which(points), np.arange(len(points) + 1))
-            parts.append(sparse.csr_array(entries, (len(points), len(choice.options))))
-        gaps = sparse.csr_array(missing[:, self.gaps & self.plain].astype(float))
-        return sparse.hstack([*parts, gaps], "csr")
+        missing, lacking = np.isnan(points), self.gaps & self.plain
+        numbers, gaps = np.where(missing | ~self.plain, 0, points), missing[:, lacking]
+        starts = np.cumsum([0, *(len(choice.options) for choice in self.choices)])
+        places = [
+            start + one.which(points) for start, one in zip(starts, self.choices, strict=False)
+        ]
+        ones = (np.tile(np.arange(len(points)), len(places)), np.ravel(places).astype(int))
+        if starts[-1] > _DENSE_OPTIONS:
+            options = sparse.csr_array((np.ones(len(ones[0])), ones), (len(points), starts[-1]))
+            return sparse.hstack(
+                [sparse.csr_array(numbers), options, sparse.csr_array(gaps)], "csr"
+            )
+        options = np.zeros((len(points), starts[-1]))
+        options[ones] = 1
+        return np.hstack([numbers, options, gaps])
 
     def features(self, points: np.ndarray) -> np.ndarray:
         if not self._steps and not self.choices:
             return points
-        return dense(self.expand(points) @ self.matrix) + self.offset
+        return _product(self.expand(points), self.matrix) + self.offset
 
     def slopes(self, by_feature: np.ndarray) -> np.ndarray:
         """Gradients over the features, as gradients over a search's."""
         if not self._steps and not self.choices:
             return by_feature
-        return by_feature @ self._searched_rows.T
+        return _product(by_feature, self._searched_rows.T)
 
     @cached_property
     def _searched_rows(self) -> Any:
@@ -126,7 +143,7 @@ class Front:
         rows = matrix.shape[0] - len(gaps) + np.arange(len(gaps))
         shape = (matrix.shape[0],) * 2
         matrix += sparse.csr_array((self.base[gaps], (rows, gaps)), shape) @ matrix
-        return matrix.toarray() if matrix.nnz > 0.1 * np.prod(matrix.shape) else matrix
+        return matrix.toarray() if np.prod(matrix.shape) < 10 * matrix.nnz + 2**15 else matrix
 
     @cached_property
     def offset(self) -> np.ndarray:

@@ -22,7 +22,7 @@ from feint.result import Result
 _MOST_ROWS = 1000
 _SHARES = ("accuracy", "rate", "changed", "reliance", "agreement")
 # The plots of these kinds show no samples.
-_ABSTRACT = ("evaluation", "transfer matrix", "substitute", "teaching")
+_ABSTRACT = ("evaluation", "transfer matrix", "loss slice", "substitute", "teaching")
 _NOT_SETTINGS = ("command", "seed", "versions", "class_names", "sample_names")
 
 
