@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Packages are compiled on first use, which saves time only if that is kept.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test
 

@@ -57,7 +57,7 @@ if __name__ == "__main__":
         for _ in range(3)
     ]
     print(f"--help: {min(helps):.2f} s")
-    for (name, data, eps), count in zip(CASES, (100, 1500), strict=True):
+    for (name, data, eps), count in zip(CASES, (100, 1100), strict=True):
         with tempfile.TemporaryDirectory() as scratch, np.load(folder / "data" / data) as arrays:
             np.savez(
                 f"{scratch}/data.npz", x=arrays["x_test"][-count:], y=arrays["y_test"][-count:]

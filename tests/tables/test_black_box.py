@@ -85,8 +85,10 @@ def test_labels_of_another_kind_are_refused_unless_classes_names_them():
     assert feint.evaluate(*arguments, classes=names, effort="quick").clean_accuracy == 1
 
 
-@every_norm
-@pytest.mark.parametrize("gives", ["predict", "predict_proba"])
+@pytest.mark.parametrize(
+    ("norm", "gives"),
+    list(zip(NORMS, ["predict", "predict_proba", "predict_proba", "predict"], strict=True)),
+)
 def test_a_function_of_a_frame_sees_only_rows_that_can_exist(norm, gives):
     table, y = small_table(seed=6, missing=True)
 

@@ -154,7 +154,7 @@ def test_native_categories_and_missing_values(kind, bare):
         assert (result.adversarial["route"] != x["route"])[x["route"].notna()].any()
 
 
-@pytest.mark.parametrize(("kind", "threshold"), zip(TREES, [0.25, 0.7] * 4, strict=True))
+@pytest.mark.parametrize(("kind", "threshold"), list(zip(TREES, [0.25, 0.7] * 4, strict=True)))
 def test_proofs_follow_the_threshold(kind, threshold):
     table, y = small_table(seed=3)
     model = fit(encoded(TREES[kind]()), table, y)

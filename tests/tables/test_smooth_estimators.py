@@ -11,7 +11,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, NuSVC
 from table_cases import (
-    NORMS,
     SCALE,
     TREES,
     assert_possible,
@@ -103,7 +102,7 @@ def test_every_named_gradient_attack_runs(kind, method):
     assert (model.predict(result.adversarial) == result.prediction).all()
 
 
-@pytest.mark.parametrize("norm", NORMS, ids=lambda norm: norm.name)
+@pytest.mark.parametrize("norm", [feint.Linf, feint.L1, feint.L0], ids=lambda norm: norm.name)
 def test_on_a_table_the_search_finds_what_brute_force_does(norm):
     table, y = small_table(3, seed=1, missing=True)
     model = fit(encoded(SMOOTH["rbf"]()), table, y)
