@@ -19,6 +19,12 @@ def positive(name: str, value: object, *, or_zero: bool = False) -> None:
         raise InputError(f"{name} must be a finite number {bound}, not {value!r}.")
 
 
+def share(name: str, value: float) -> None:
+    positive(name, value, or_zero=True)
+    if value > 1:
+        raise InputError(f"{name} must be between 0 and 1, not {value!r}.")
+
+
 def one_of(name: str, value: object, choices: Collection[object]) -> None:
     if not any(
         value is choice or (isinstance(value, str) and value == choice) for choice in choices

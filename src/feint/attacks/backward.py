@@ -12,7 +12,6 @@ from torch import Tensor
 from feint import checks
 from feint.attacks.gradients import Estimate, Gradient
 from feint.attacks.objectives import Objective
-from feint.attacks.steps import check_share
 from feint.attacks.views import Wrapper
 from feint.attacks.walk import Walk
 from feint.errors import FeintWarning
@@ -95,7 +94,7 @@ class Skipping(Wrapper):
     factor: float = 0.65
 
     def __post_init__(self) -> None:
-        check_share("factor", self.factor)
+        checks.share("factor", self.factor)
 
     def __call__(self, walk: Walk, objective: Objective, delta: Tensor) -> Estimate:
         def damped(logits: Tensor, goal: Goal) -> Tensor:

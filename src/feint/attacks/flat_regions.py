@@ -13,7 +13,7 @@ from feint import checks
 from feint.attacks.gradients import Averaged, Estimate, Gradient
 from feint.attacks.objectives import Objective
 from feint.attacks.pictures import uniform
-from feint.attacks.steps import Momentum, Steepest, Step, check_share, per_feature
+from feint.attacks.steps import Momentum, Steepest, Step, per_feature
 from feint.attacks.transferable import Transferable
 from feint.attacks.views import moved
 from feint.attacks.walk import Walk
@@ -64,7 +64,7 @@ class PGN(Transferable):
 
     def part(self) -> Gradient:
         checks.positive("reach", self.reach, or_zero=True)
-        check_share("balance", self.balance)
+        checks.share("balance", self.balance)
         return Averaged(_Extrapolated(self), self.draws)
 
 

@@ -13,7 +13,6 @@ from torch import Generator, Tensor
 from torch.nn import functional
 
 from feint import checks
-from feint.attacks.steps import check_share
 from feint.errors import InputError
 from feint.threats.balls import noise
 
@@ -101,7 +100,7 @@ class ResizePad:
     least: float = 299 / 330
 
     def __post_init__(self) -> None:
-        check_share("least", self.least)
+        checks.share("least", self.least)
 
     def __call__(self, pictures: Tensor, generator: Generator) -> Tensor:
         scale, *places = noise(pictures.new_empty(3), generator).tolist()

@@ -10,17 +10,10 @@ from torch import Tensor
 
 from feint import checks
 from feint.attacks.walk import Walk
-from feint.errors import InputError
 from feint.threats.balls import L1Ball, LinfBall
 from feint.threats.region import Region
 
 Step = Callable[[Walk, Tensor], Tensor]
-
-
-def check_share(name: str, value: float) -> None:
-    checks.positive(name, value, or_zero=True)
-    if value > 1:
-        raise InputError(f"{name} must be between 0 and 1, not {value!r}.")
 
 
 def _downhill(walk: Walk, start: Tensor, gradient: Tensor, length: Tensor) -> Tensor:

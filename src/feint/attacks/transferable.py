@@ -20,7 +20,7 @@ from feint.attacks.fixed_budget import Recipe
 from feint.attacks.gradients import Averaged, Backprop, Estimate, Gradient
 from feint.attacks.objectives import LogOdds, Objective
 from feint.attacks.pictures import ResizePad, ShuffleBlocks
-from feint.attacks.steps import Momentum, Steepest, Step, check_share
+from feint.attacks.steps import Momentum, Steepest, Step
 from feint.attacks.views import Noisy, Transformed
 from feint.attacks.walk import Walk
 from feint.errors import InputError
@@ -167,7 +167,7 @@ class LinBP(Transferable):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_share("start", self.start)
+        checks.share("start", self.start)
 
     def __call__(self, walk: Walk, objective: Objective, delta: Tensor) -> Estimate:
         mode = partial(LinearActivations, self.start)

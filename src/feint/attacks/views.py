@@ -12,7 +12,6 @@ from feint import checks
 from feint.attacks.gradients import Estimate, Gradient
 from feint.attacks.objectives import Objective
 from feint.attacks.pictures import Layout, Transform, blurred
-from feint.attacks.steps import check_share
 from feint.attacks.walk import Walk
 from feint.threats.balls import noise
 
@@ -47,7 +46,7 @@ class Transformed(Wrapper):
     probability: float = 1.0
 
     def __post_init__(self) -> None:
-        check_share("probability", self.probability)
+        checks.share("probability", self.probability)
 
     def __call__(self, walk: Walk, objective: Objective, delta: Tensor) -> Estimate:
         search, origin = walk.search, walk.region.origin
@@ -89,7 +88,7 @@ class Partway(Wrapper):
     share: float = 0.5
 
     def __post_init__(self) -> None:
-        check_share("share", self.share)
+        checks.share("share", self.share)
 
     def __call__(self, walk: Walk, objective: Objective, delta: Tensor) -> Estimate:
         return self.gradient(walk, objective, self.share * delta)

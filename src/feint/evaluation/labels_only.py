@@ -9,9 +9,8 @@ from feint.attacks.coordinates import prune
 from feint.attacks.crossings import Crossings
 from feint.attacks.hop_skip_jump import HopSkipJump
 from feint.attacks.search import Search
+from feint.evaluation.black_box import MINIMUM_QUERIES
 from feint.threats.balls import L2Ball
-
-MINIMUM_QUERIES = 100
 
 
 def search_labels(search: Search, chosen: Tensor, queries: int) -> Tensor:

@@ -100,7 +100,7 @@ class Space:
         kind = None if self.whole else as_array(torch.empty(0, dtype=self.dtype)).dtype
         return [kind] * math.prod(self.shape)
 
-    @property
+    @cached_property
     def float_types(self) -> set[np.dtype]:
         """The precisions in which a model outside PyTorch may work on the samples."""
         data = self.present(self.first_rows())

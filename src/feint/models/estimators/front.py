@@ -124,15 +124,21 @@ class Front:
     def _searched_rows(self) -> Any:
         return self.matrix[: self.searched]
 
+    def _measured(self, values: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(dense(self.transform(values, wide=True)))
+
+    @cached_property
+    def _at_base(self) -> np.ndarray:
+        return self._measured(self.base[None])
+
     @cached_property
     def matrix(self) -> Any:
         if not self._steps and not self.choices and not self.gaps.any():
             return sparse.identity(len(self.base), format="csr")
         # Long moves leave the rounding of the features far behind.
         reach = 2.0 ** (20 + np.ceil(np.log2(1 + np.abs(self.base))))
-        start = np.nan_to_num(dense(self.transform(self.base[None], wide=True)))
         parts = [
-            sparse.csr_array(np.nan_to_num(dense(self.transform(rows, wide=True))) - start)
+            sparse.csr_array(self._measured(rows) - self._at_base)
             for rows in self.probes(self.base + reach * self._space.levels)
         ]
         matrix = sparse.vstack(parts, "csr")
@@ -147,8 +153,9 @@ class Front:
 
     @cached_property
     def offset(self) -> np.ndarray:
-        start = np.nan_to_num(dense(self.transform(self.base[None], wide=True)))
-        return (start - dense(self.expand(self.base[None] / self._space.levels) @ self.matrix))[0]
+        return (
+            self._at_base - dense(self.expand(self.base[None] / self._space.levels) @ self.matrix)
+        )[0]
 
     def probes(self, far: np.ndarray) -> Iterator[np.ndarray]:
         """Batches of rows that each differ from `base` in one entry of `expand`, in order."""
