@@ -1,8 +1,6 @@
 """Hands blocks to Ray's workers, on this machine or a cluster."""
 
 import copy
-import logging
-import os
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -13,6 +11,7 @@ import torch
 from torch import nn
 
 from feint.errors import InputError
+from feint.evaluation.cluster import connected
 from feint.evaluation.worker import Worker
 from feint.progress import Progress
 from feint.result import Result
@@ -24,33 +23,13 @@ _RETRIES = 5
 @contextmanager
 def on_ray(worker: Worker, indices: list[int], progress: Progress) -> Iterator[Iterator[Result]]:
     """The blocks' results, in order. Ray runs a block again if its worker dies."""
-    try:
-        import ray
-    except ImportError:
-        raise InputError('ray needs Ray. In a clone of Feint: pip install ".[ray]"') from None
-    ours, pending = not ray.is_initialized(), deque[Any]()
-    if ours:
-        _connect(ray, str(worker.options.ray))
-    try:
-        yield _results(ray, worker, indices, progress, pending)
-    finally:
-        for task in pending:
-            ray.cancel(task, force=True)
-        if ours:
-            ray.shutdown()
-
-
-def _connect(ray: Any, address: str) -> None:
-    local = {"include_dashboard": False} if address == "local" else {}
-    if local:
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        # Ray runs whatever it is sent. This keeps it to the loopback interface, also on Linux.
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-        ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
-    try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local)
-    except (ConnectionError, ValueError) as error:
-        raise InputError(f"Cannot reach Ray at {address}: {error}") from error
+    pending = deque[Any]()
+    with connected(str(worker.options.ray)) as ray:
+        try:
+            yield _results(ray, worker, indices, progress, pending)
+        finally:
+            for task in pending:
+                ray.cancel(task, force=True)
 
 
 def _results(
