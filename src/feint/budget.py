@@ -1,5 +1,6 @@
 """The limits that the user set on queries and time."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ class Budget:
         verdicts: How many verdicts each sample gets: one for each eps.
         reserve: Passes per sample that are held back for them.
         starved: Whether a sample has ever been refused.
+        timed_out: Whether any work has found that time is up.
     """
 
     def __init__(
@@ -28,7 +30,7 @@ class Budget:
     ) -> None:
         self._calls = calls
         self.cap, self._deadline, self.verdicts = cap, deadline, verdicts
-        self.reserve = 0
+        self.reserve, self.timed_out = 0, False
         self._ration: Tensor | None = None
         self.spent = torch.zeros(count, dtype=torch.long, device=device)
         self.starved = torch.zeros(count, dtype=torch.bool, device=device)
@@ -39,7 +41,12 @@ class Budget:
 
     @property
     def late(self) -> bool:
-        return self._deadline is not None and time.monotonic() > self._deadline
+        self.timed_out = self.seconds_left <= 0
+        return self.timed_out
+
+    @property
+    def seconds_left(self) -> float:
+        return math.inf if self._deadline is None else self._deadline - time.monotonic()
 
     @contextmanager
     def at_most(self, passes: int | None) -> Iterator[None]:

@@ -22,6 +22,10 @@ VERDICT_DRAWS = 100
 _SCREENING_DRAWS = 40
 
 
+class Disagreement(Exception):
+    """The user's model has contradicted a proof, or the copy that proofs rest on."""
+
+
 def best_per_row(rows: Tensor, key: Tensor) -> Tensor:
     """For each distinct row, the position of its entry with the least key."""
     order = key.argsort(stable=True)
@@ -171,8 +175,11 @@ class Judge:
         self.method[flagged.cpu().numpy()] = other.method[flagged.cpu().numpy()]
 
     def prove(self, rows: Tensor, bound: Tensor) -> None:
-        """Takes note that no example of these samples is smaller than `bound`."""
-        self.lower_bound[rows] = self.lower_bound[rows].maximum(bound)
+        """Takes note that no example of these samples is smaller than `bound`. NaN says nothing."""
+        self.lower_bound[rows] = self.lower_bound[rows].fmax(bound)
+
+    def withdraw_proofs(self) -> None:
+        self.lower_bound.zero_()
 
     @property
     def certified(self) -> Tensor:

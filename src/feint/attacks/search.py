@@ -53,7 +53,7 @@ class Search:
         self.closest = torch.full_like(judge.clearance, torch.inf)
         self.searched = torch.zeros_like(judge.open)
         self._set_aside = torch.zeros_like(judge.open)
-        self.tried_proofs = self.lacked_starts = False
+        self.read_structure = self.tried_proofs = self.lacked_starts = False
         self.findings: list[str] = []
         self.details: dict[str, np.ndarray] = {}
 

@@ -66,9 +66,13 @@ NAN = (
     "The model returned NaN for some samples, or for inputs near them. Unless an example was "
     "found elsewhere, those samples are undecided and do not count as robust."
 )
-STARVED = (
-    "The limit on queries or time cut the search short. Samples that did not get the minimum "
-    "search are undecided and do not count as robust."
+OUT_OF_QUERIES = (
+    "The limit on queries cut the search short. Samples that did not get the minimum search are "
+    "undecided and do not count as robust."
+)
+OUT_OF_TIME = (
+    "The time limit ran out, and cut the search short. Samples that did not get the minimum search "
+    "are undecided and do not count as robust."
 )
 INVALID_EXAMPLES = (
     "Some examples lie outside the budget, the domain or the mask by more than float noise, "

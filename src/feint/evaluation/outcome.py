@@ -10,6 +10,7 @@ import torch
 from feint import __version__
 from feint.attacks.search import Search
 from feint.evaluation import findings
+from feint.judge import Disagreement
 from feint.options import Options
 from feint.result import Cost, Result
 from feint.threats.arrays import as_array, rows_of
@@ -37,10 +38,7 @@ def block_result(
     )
     lower_bound = as_array(judge.lower_bound)
     if (lower_bound > distance * (1 + 1e-9)).any():
-        raise RuntimeError(
-            "An example is smaller than a bound that Feint proved. The model does not behave as "
-            "its parts say, or Feint has a bug."
-        )
+        raise Disagreement("An example is smaller than a proven bound.")
     # On a grid there is nothing between the last level and eps.
     lower_bound = lower_bound.clip((status == "certified") * (block.eps or 0))
     width = None if "scores" in search.model.offers else 0
@@ -72,7 +70,7 @@ def block_result(
 def settings_of(search: Search, space: Space, options: Options) -> dict[str, Any]:
     model = search.model
     outputs = "probabilities" if model.reading.probabilities else "logits"
-    knowledge = "white box" if search.tried_proofs or model.gradients else "black box"
+    knowledge = "white box" if search.read_structure or model.gradients else "black box"
     return {
         "random_model": search.judge.draws > 1,
         "knowledge": knowledge,
@@ -112,12 +110,14 @@ def _notes(search: Search, status: np.ndarray, has_gap: np.ndarray) -> list[str]
     undecided = torch.from_numpy(status == "undecided").to(judge.open.device)
     lost = (undecided & ~judge.gave_nan & ~starved).any()
     unproven = status == "survived" if fixed else has_gap | (status == "undecided")
+    cut_short = (starved & ~(judge.found & fixed) & ~judge.certified).any()
     notes = {
         findings.NOTHING_FOUND: not fixed and lost,
         findings.NO_START: fixed and lost and search.lacked_starts,
         findings.NAN: (undecided & judge.gave_nan).any(),
-        findings.STARVED: (starved & ~(judge.found & fixed) & ~judge.certified).any(),
-        findings.UNPROVEN: search.tried_proofs and unproven.any(),
+        findings.OUT_OF_QUERIES: cut_short and search.budget.cap is not None,
+        findings.OUT_OF_TIME: search.budget.timed_out,
+        findings.UNPROVEN: search.tried_proofs and unproven.any() and not search.budget.timed_out,
     }
     return [*search.model.notes, *search.findings, *(note for note in notes if notes[note])]
 

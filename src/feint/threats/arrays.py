@@ -1,5 +1,6 @@
 """Moves between the user's arrays or tensors and Feint's own."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,11 @@ def samples(x: Any, name: str = "x") -> Data:
     if x.ndim == 0 or 0 in x.shape:
         raise InputError(f"{name} is empty: it has no samples to attack (shape {tuple(x.shape)}).")
     return x
+
+
+def whole_range(least: int, most: int) -> tuple[float, float]:
+    """An integer dtype's ends, as the farthest float64s that it holds."""
+    return float(least), float(most) if float(most) <= most else math.nextafter(most, 0)
 
 
 def rows_of(data: Data, rows: Any) -> Data:

@@ -26,6 +26,10 @@ class Lattice(NamedTuple):
     groups: list[slice]
     own: Tensor | None
 
+    def of(self, rows: Tensor) -> "Lattice":
+        own = None if self.own is None else self.own[rows]
+        return Lattice(self.low[rows], self.high[rows], self.step[rows], self.groups, own)
+
 
 @dataclass(frozen=True)
 class Block:
@@ -51,6 +55,11 @@ class Block:
 
     def __len__(self) -> int:
         return len(self.inputs)
+
+    @property
+    def certifiable(self) -> bool:
+        """Whether these limits hold all that the threat allows, so that a proof is about it."""
+        return True
 
     @property
     def size_unit(self) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 
 from feint.errors import InputError
 from feint.threats import frames
+from feint.threats.arrays import whole_range
 from feint.threats.columns import MOST_CATEGORIES, Column, change_cost
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ class Table:
         precision: The dtype whose values each column can hold.
         choices: The columns that are not quantities or flags. Those that can change come first.
         narrowed: The columns whose dtype cannot hold all the categories that can exist.
+        unscaled: The columns whose scale is a mere guess.
     """
 
     def __init__(
@@ -56,6 +58,7 @@ class Table:
         self.frame, self.columns = frame, columns
         self.codes: dict[int, pd.Series] = {}
         self.narrowed: list[Any] = []
+        self.unscaled: list[Any] = []
         self._kinds = list(frame.dtypes)
         self.values = np.empty(frame.shape)
         for place, (_, series) in enumerate(frame.items()):
@@ -176,7 +179,8 @@ class Table:
             return max(low, 0), min(high, 1)
         if kind.kind == "f":
             return low, high
-        return max(low, np.iinfo(kind).min, -(2**53)), min(high, np.iinfo(kind).max, 2**53)
+        least, most = whole_range(np.iinfo(kind).min, np.iinfo(kind).max)
+        return max(low, least), min(high, most)
 
     def _choices(self, norm: str, encoded: Encoded) -> list[Choice]:
         groups: dict[str, list[int]] = {}

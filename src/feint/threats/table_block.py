@@ -37,6 +37,10 @@ class TableBlock(Block):
     scale: Tensor
     cost: Tensor
 
+    @property
+    def certifiable(self) -> bool:
+        return not (self.table.narrowed or self.table.unscaled)
+
     @cached_property
     def choices(self) -> list[Choice]:
         """The choices that can change."""

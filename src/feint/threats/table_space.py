@@ -95,7 +95,7 @@ class TableSpace(Space):
     def present(self, points: Tensor, *, wide: bool = False) -> Data:
         if frames.is_frame(self.x):
             return self.table.decode(points.cpu().numpy(), wide=wide)
-        return points.cpu().to(torch.float64 if wide else self.dtype).numpy()
+        return points.cpu().to(torch.float64 if wide else self.dtype, copy=True).numpy()
 
     def restore(self, rows: Tensor, span: slice) -> Data:
         if frames.is_frame(self.x):

@@ -1,12 +1,16 @@
 """Attacks that read a model's structure, and prove what they do not find."""
 
+import math
 from dataclasses import dataclass
+from typing import cast
 
+import torch
 from torch import Tensor
 
 from feint import checks
 from feint.attacks.search import Method, Search
 from feint.errors import InputError
+from feint.models.estimators import Estimator
 from feint.threats.balls import L0Ball
 from feint.threats.norms import NORMS
 
@@ -16,8 +20,8 @@ class Exact(Method):
     """The smallest perturbation, or a proof that there is none within eps.
 
     It serves linear classifiers, trees and tree ensembles in every norm, and 1-NN under L2. Proofs
-    allow for the model's rounding and its tie rule. At the limit of work, a sample keeps the
-    best example and the best `lower_bound` so far.
+    allow for the model's rounding and its tie rule, and are audited through its own `predict`. At
+    the limit of work, a sample keeps the best example and the best `lower_bound` so far.
 
     Args:
         work: A factor on the limit of work for ensembles and for integer columns. Work is
@@ -50,23 +54,33 @@ class Exact(Method):
     def solve(self, search: Search) -> Tensor:
         """Flags the samples on which no other search could do better."""
         from feint.attacks.exact import linear, neighbours, trees
+        from feint.attacks.exact.audit import audit
 
-        kind = type(search.model.structure).__name__
+        judge, model = search.judge, cast("Estimator", search.model)
+        kind = type(model.structure).__name__
         solver = {"Linear": linear, "Neighbours": neighbours, "Forest": trees}[kind]
         search.progress.stage("Exact search", 0.95)
-        settled, search.tried_proofs = search.judge.open.clone(), True
-        if settled.any():
-            settled &= solver.solve(search, self.work) & ~search.budget.starved
+        search.read_structure = True
+        rows, settled = search.open_rows(), judge.open.clone()
+        if len(rows):
+            solved = solver.solve(search, self.work)
+            settled &= solved.settled & ~search.budget.starved
+            if isinstance(search.region.ball, L0Ball):
+                judge.prove(rows, judge.lower_bound[rows].ceil().maximum(settled[rows].double()))
+            audit(search, model, rows, solved.worst, solved.refused)
         if (radius := search.region.radius) is not None:
-            stuck = search.region.pinned() & ~search.judge.misclassified
-            search.judge.prove(
-                stuck.nonzero()[:, 0], radius[stuck, 0].nextafter(radius[stuck, 0] + 1)
-            )
-        if isinstance(search.region.ball, L0Ball):
-            bound = search.judge.lower_bound
-            bound.copy_(bound.ceil().maximum(settled.double()))
+            stuck = (search.region.pinned() & ~judge.misclassified).nonzero()[:, 0]
+            beyond = radius[stuck, 0].nextafter(torch.tensor(math.inf))
+            judge.prove(stuck, beyond if search.region.ball.p else beyond.ceil())
+        settled = (settled | judge.certified) & model.proves
+        if model.proves and judge.block.certifiable:
+            search.tried_proofs = True
+        else:
+            judge.withdraw_proofs()
+        if search.budget.timed_out:
+            search.budget.starved |= judge.open & ~settled
         search.searched |= settled
-        return settled | search.judge.certified
+        return settled
 
 
 def applies(search: Search) -> bool:

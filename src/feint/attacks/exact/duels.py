@@ -10,14 +10,12 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import combinations
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from feint.attacks.exact.examples import submit_nearest
-from feint.attacks.exact.halfspace import least_move
+from feint.attacks.exact.examples import Solved, farthest_along, has_answer, submit_nearest
+from feint.attacks.exact.halfspace import allowing_for, least_move
 from feint.attacks.exact.planes import Planes
-from feint.attacks.exact.polytope import Box, nearest
+from feint.attacks.exact.polytope import Box, Limits, nearest
 from feint.attacks.search import Search
 
 _POLYTOPES = 40
@@ -26,42 +24,53 @@ _MOST_LISTED = 20_000
 Wins = frozenset[tuple[int, int]]  # (winner, loser)
 
 
-def solve(search: Search, planes: Planes, work: float) -> Tensor:
-    settled, rows = torch.zeros_like(search.searched), search.open_rows()
+def solve(search: Search, planes: Planes, work: float) -> Solved:
+    rows, slopes = search.open_rows(), torch.zeros_like(search.attempt)
+    complete = torch.zeros_like(search.searched)
     for row in rows.tolist():
         if not search.budget.late:
-            settled[row] = _Sample(search, planes, row, work).solve()
+            sample = _Sample(search, planes, row, work)
+            complete[row], duel = sample.solve(), sample.deciding_duel()
+            slopes[row] = planes.slopes[duel % planes.count] * (1 if duel < planes.count else -1)
             search.progress.advance(1 / len(rows))
-    return settled
+    return Solved(complete & has_answer(search), farthest_along(search, slopes))
 
 
 class _Sample:
     def __init__(self, search: Search, planes: Planes, row: int, work: float) -> None:
-        self._search, self._row, self._work = search, torch.tensor([row]), work
+        self._search, self._row = search, torch.tensor([row])
+        self._limits = Limits(work, search.budget)
         self._duels, self._p = planes.duels, search.region.ball.p
         self._box, same = Box.of(planes.lattice, row), self._row.expand(planes.count)
         self._walls = walls = planes.walls(same, torch.arange(planes.count), None).with_opposites()
         pairs = list(zip(self._duels.first.tolist(), self._duels.second.tolist(), strict=True))
         self._place = {pair: at for at, pair in enumerate(pairs + [pair[::-1] for pair in pairs])}
-        rate = torch.from_numpy(walls.rates + np.copysign(walls.drift, walls.rates))
-        need, lattice = (
-            torch.from_numpy(walls.needs - walls.noise),
-            planes.lattice_of(same.repeat(2)),
-        )
+        drift, rate = torch.from_numpy(walls.drift), torch.from_numpy(walls.rates)
+        rate, lattice = allowing_for(drift, rate, planes.lattice.of(same.repeat(2)))
+        need = torch.from_numpy(walls.needs - walls.noise)
         far = torch.full_like(need, math.inf)
-        self._floors = least_move(search.region.ball, rate, need, lattice, far, work / 100)[
-            1
-        ].tolist()
+        floors = least_move(search.region.ball, rate, need, lattice, far, work / 100)[1]
+        self._floors = floors.tolist()
+
+    def deciding_duel(self) -> int:
+        """The wall of the label's easiest loss, or of the target's hardest win."""
+        goal, count = self._search.goal, self._duels.count
+        own = int((goal.label if goal.target is None else goal.target)[self._row])
+        others = [other for other in range(count) if other != own]
+        if goal.target is None:
+            return min((self._place[other, own] for other in others), key=self._floors.__getitem__)
+        return max((self._place[own, other] for other in others), key=self._floors.__getitem__)
 
     def solve(self) -> bool:
         """Says whether every polytope that could hold a better example was tried."""
         judge, goal, row = self._search.judge, self._search.goal, self._row
         if goal.target is not None:
             return self._reach(int(goal.target[row]))
-        bound, tries, complete = math.inf, math.ceil(self._work * _POLYTOPES), True
+        bound, tries, complete = math.inf, math.ceil(self._limits.work * _POLYTOPES), True
         for floor, wins in self._ways_to_lose(int(goal.label[row])):
-            if floor > self._cutoff or not judge.open[row] or wins is None or not tries:
-                bound, complete = min(bound, floor), floor > self._cutoff or not judge.open[row]
+            is_done = floor > self._cutoff or not judge.open[row]
+            if is_done or wins is None or not tries or self._search.budget.late:
+                bound, complete = min(bound, floor), is_done
                 break
             tries -= 1
             bound = min(bound, max(floor, self._try(wins)))
@@ -79,11 +88,11 @@ class _Sample:
     def _try(self, wins: Wins) -> float:
         """Submits a polytope's nearest point, and gives a bound on its distance."""
         walls, cutoff = self._walls[[self._place[pair] for pair in sorted(wins)]], self._cutoff
-        solver = partial(walls.nearest, self._p, self._box, cutoff, self._work)
+        solver = partial(walls.nearest, self._p, self._box, cutoff, self._limits)
         submit_nearest(self._search, self._row, solver, self._box)
         reach = min(cutoff, float(self._search.judge.size[self._row])) * (1 + 1e-6)
         relaxed = walls.relaxed(self._box, reach, self._p)
-        return min(reach, nearest(self._p, *relaxed, self._box, reach, self._work)[1])
+        return min(reach, nearest(self._p, *relaxed, self._box, reach, self._limits)[1])
 
     def _ways_to_lose(self, label: int) -> Iterator[tuple[float, Wins | None]]:
         """Polytopes by rising bound. `None` stands for all the rest, when there are too many."""
@@ -106,6 +115,7 @@ class _Sample:
             lost = len(wins)
             if (
                 floor > self._cutoff
+                or self._search.budget.late
                 or len(seen) + len(others) * math.comb(len(others), lost) > _MOST_LISTED
             ):
                 yield floor, None

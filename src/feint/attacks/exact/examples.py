@@ -1,6 +1,8 @@
 """Hands a solver's answers to the judge."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,9 +11,39 @@ from feint.attacks.exact.polytope import Box, Move
 from feint.attacks.search import Search
 
 METHOD = "Exact"
+# A model may turn its input into float32, and refuses what overflows that.
+_LARGEST_MOVE = 1e37
 # How far past the boundary each try aims, in multiples of the judge's clearance. The last is
 # for a sample whose boundary is at eps exactly.
 OVERSHOOTS = (2.0, 30.0, 1000.0, 30_000.0, 0.0)
+
+
+class Solved(NamedTuple):
+    """What a solver has to say about a block, beside the bounds and examples that the judge has.
+
+    Attributes:
+        settled: Whether no other search could do better on each sample.
+        worst: For each certified sample, the input within its threat that comes nearest to
+            an example, as far as the solver knows. Elsewhere the sample itself.
+        refused: Rows and inputs that a proof has ruled out because the judge refused them.
+    """
+
+    settled: Tensor
+    worst: Tensor
+    refused: Sequence[tuple[Tensor, Tensor]] = ()
+
+
+def farthest_along(search: Search, slopes: Tensor) -> Tensor:
+    """For each certified sample, the input that raises a linear function of it most."""
+    block, rows = search.judge.block, search.judge.certified.nonzero()[:, 0]
+    worst, region = block.inputs.clone(), search.region[rows]
+    if len(rows):
+        direction = block.pull_back(rows, slopes[rows])
+        direction = direction.sign() if region.ball.p == math.inf else direction
+        direction = (direction / direction.abs().amax(1, keepdim=True)).nan_to_num(0)
+        reach = max(region.width, block.eps or 0)
+        worst[rows] = block.realize(rows, region.project(1e6 * reach * direction))
+    return worst
 
 
 def submit(search: Search, rows: Tensor, examples: Tensor) -> Tensor:
@@ -27,7 +59,7 @@ def submit(search: Search, rows: Tensor, examples: Tensor) -> Tensor:
 
 def submit_moves(search: Search, rows: Tensor, delta: Tensor) -> None:
     """The same for points of the lattice. A row of zeros stands for no example."""
-    usable = delta.any(1) & (delta.abs() < 1e30).all(1)
+    usable = delta.any(1) & (delta.abs() < _LARGEST_MOVE).all(1)
     submit(search, rows[usable], search.judge.block.place(rows[usable], delta[usable]))
 
 
@@ -45,11 +77,11 @@ def submit_nearest(search: Search, row: Tensor, solve: Callable[[float], Move], 
             return
 
 
-def has_answer(search: Search, row: Tensor) -> bool:
-    """Whether a sample is certified, or broken by an example that is about the least."""
+def has_answer(search: Search) -> Tensor:
+    """Whether each sample is certified, or broken by an example that is about the least."""
     judge = search.judge
-    near = judge.block.eps is not None or judge.lower_bound[row] >= 0.99 * judge.size[row]
-    return bool(judge.certified[row] or (judge.found[row] and near))
+    near = (judge.lower_bound >= 0.99 * judge.size) | (judge.block.eps is not None)
+    return judge.certified | (judge.found & near)
 
 
 def unanswered(search: Search, rows: Tensor) -> Tensor:

@@ -6,15 +6,20 @@ Features are worked on as magnitudes: each moves in the direction that helps, by
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from feint.judge import best_per_row
 from feint.threats.balls import Ball
 from feint.threats.block import Lattice
 
-_BISECTIONS = 44
+_BISECTIONS = 47
+_SMALLEST = 1e-300
+# No move is tried beyond this, so that its square is finite.
+_FARTHEST = 1e150
 _GAP = 1e-5
 # Branching stops after this many values, per sample, have been worked on.
 _BRANCHING_VALUES = 20_000
@@ -49,8 +54,39 @@ class _Problems:
 
     def farthest(self, radius: Tensor | float) -> Tensor:
         """The move of most gain in which no feature exceeds the radius."""
-        move = self.on_steps(self.high.clamp(max=radius), lambda count: (count + 1e-9).floor())
-        return self.one_per_group(move, self.rate * move)
+        move = self.on_steps(
+            self.high.clamp(max=radius), lambda count: (count * (1 + 2**-50) + 1e-9).floor()
+        )
+        return self.one_per_group(move, self.forced + self.rate * move)
+
+    @property
+    def forced(self) -> Tensor:
+        """A worth that puts an option first where a branch has taken it."""
+        return 1e300 * self.low.sign()
+
+    def at_price(self, p: float, price: Tensor) -> Tensor:
+        """Lagrangian relaxation: at a price for gain, each feature picks its own best move."""
+        pull = self.rate * price
+        if p == 1:
+            move = self.high.where(pull > 1, self.low)
+        else:
+            move = self.on_steps(pull / 2, torch.round).clamp_(self.low, self.high)
+        if not self.groups:
+            return move
+        return self.one_per_group(move, self.forced + move * (pull - move ** (p - 1)))
+
+    def dual(self, p: float, price: Tensor, move: Tensor) -> Tensor:
+        """A bound on size ** p, from any price and its move."""
+        value = (move**p).sum(1, keepdim=True) + price * (self.need - self.gain(move))
+        return value[:, 0].nan_to_num(0, 0, 0).clamp(min=0)
+
+
+def allowing_for(drift: Tensor, rate: Tensor, lattice: Lattice) -> tuple[Tensor, Lattice]:
+    """A rate and a lattice that gain at least as much as rate . delta + drift . |delta| can."""
+    # Where rounding outweighs the rate, a move in either direction may help.
+    either, room = drift > rate.abs(), lattice.high.maximum(-lattice.low)
+    low, high = lattice.low.where(~either, -room), lattice.high.where(~either, room)
+    return rate + drift.copysign(rate), lattice._replace(low=low, high=high)
 
 
 def least_move(
@@ -60,34 +96,69 @@ def least_move(
 
     The bound is infinite where there is none. Rows need not be solved beyond their `cutoff`.
     """
-    need, size = need[:, None].clamp(min=0), rate.abs()
-    room = torch.where(rate > 0, lattice.high, -lattice.low) * size.sign()
+    finite = rate.isfinite().all(1) & need.isfinite()
+    rate, need = rate.where(finite[:, None], 0.0), need.where(finite, 0.0)[:, None].clamp(min=0)
+    size = rate.abs()
+    room = torch.where(rate > 0, lattice.high, -lattice.low).where(size > 0, 0.0)
     # Without bounds, any feature can do it alone. The steepest should be the one that does.
     alone = need / size * (1.5 + 1e-3 * size / size.amax(1, keepdim=True))
     alone = ((alone / lattice.step).ceil() * lattice.step).where(lattice.step > 0, alone)
-    room = room.where(room.isfinite(), alone.clamp(max=1e300))
+    room = room.where(room < _FARTHEST, room.minimum(alone))
+    cut_short, room = (room > _FARTHEST).any(1), room.clamp(max=_FARTHEST)
     problems = _Problems(size, need, torch.zeros_like(room), room, lattice.step, lattice.groups)
     most = problems.farthest(math.inf)
-    rows = (problems.gain(most) >= need)[:, 0].nonzero()[:, 0]
+    rows = (~(problems.gain(most) < need))[:, 0].nonzero()[:, 0]
     move, bound = torch.zeros_like(room), torch.full_like(cutoff, math.inf)
-    if len(rows):
-        some = problems[rows]
-        if not ball.p or not (some.step * some.high).any():
-            move[rows] = ball.cheapest(-some.rate, some.need, some.low, most[rows])
-            bound[rows] = ball.size(move[rows])
-        elif ball.p == math.inf:
-            below, above = _bisect(some, some.farthest, most[rows].amax(1, keepdim=True) * 2)
-            move[rows], bound[rows] = some.farthest(above), below[:, 0]
-        else:
-            move[rows], bound[rows] = _branch(ball, some, cutoff[rows], work)
+    if not ball.p:
+        move[rows], bound[rows] = _fewest(problems[rows], most[rows])
+        rows = rows[:0]
+    elif not (lattice.step * room).any() and len(rows):
+        move[rows], bound[rows], confirmed = _closed_form(ball, problems[rows])
+        rows = rows[~confirmed]
+    if len(rows) and ball.p == math.inf:
+        move[rows], bound[rows] = _least_radius(problems[rows])
+    elif len(rows):
+        move[rows], bound[rows] = _branch(ball, problems[rows], cutoff[rows], work)
+    bound = bound.where(~cut_short, bound.clamp(max=_FARTHEST if ball.p else 1))
     return move.copysign(rate), bound.where(need[:, 0] > 0, 0.0)
+
+
+def _fewest(problems: _Problems, most: Tensor) -> tuple[Tensor, Tensor]:
+    """Under L0: the features that gain most, until they gain enough."""
+    gains, order = (problems.rate * most).sort(dim=1, descending=True, stable=True)
+    taken = functional.pad(gains.cumsum(1)[:, :-1], (1, 0)) < problems.need
+    return most * torch.empty_like(taken).scatter_(1, order, taken), taken.sum(1).double()
+
+
+def _closed_form(ball: Ball, problems: _Problems) -> tuple[Tensor, Tensor, Tensor]:
+    """Without steps. Also says whether a check of its own has confirmed each bound."""
+    rate, need = problems.rate, problems.need
+    move = ball.cheapest(-rate, need, problems.low, problems.high)
+    size = ball.size(move)
+    if ball.p == math.inf:
+        bound = size * (1 - 1e-11)
+        is_tight = (problems.gain(problems.farthest(bound[:, None])) < need)[:, 0]
+    else:
+        prices = (ball.p * move ** (ball.p - 1) / rate).where(move > 0, 0.0)
+        price = prices.amax(1, keepdim=True)
+        bound = problems.dual(ball.p, price, problems.at_price(ball.p, price)) ** (1 / ball.p)
+        is_tight = bound >= size * (1 - 1e-7)
+    is_enough = (problems.gain(move) >= need * (1 - 1e-10))[:, 0]
+    return move, bound, (is_tight & is_enough) | (need[:, 0] == 0)
+
+
+def _least_radius(problems: _Problems) -> tuple[Tensor, Tensor]:
+    """Under Linf, where some radius gains enough."""
+    below, above = _bisect(problems, problems.farthest, 2 * problems.high.amax(1, keepdim=True))
+    too_little = problems.gain(problems.farthest(below)) < problems.need
+    return problems.farthest(above), below.where(too_little, 0.0)[:, 0]
 
 
 def _bisect(
     problems: _Problems, move_at: Callable[[Tensor], Tensor], above: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Two close settings, of which the first gains too little and the second enough."""
-    below = above * 2.0**-300
+    """Two close settings between which the gain becomes enough, if it does below `above`."""
+    below = torch.full_like(above, _SMALLEST)
     for _ in range(_BISECTIONS):
         middle = below.sqrt() * above.sqrt()
         enough = problems.gain(move_at(middle)) >= problems.need
@@ -96,31 +167,12 @@ def _bisect(
 
 
 def _relax(p: float, problems: _Problems) -> tuple[Tensor, Tensor, Tensor]:
-    """Lagrangian relaxation: at a price for gain, each feature picks its own best move.
-
-    Returns the moves just short of the need and just past it, and a bound on size ** p.
-    """
-    rate, low, high = problems.rate, problems.low, problems.high
-    forced = 1e300 * low.sign()
-
-    def move_at(price: Tensor) -> Tensor:
-        pull = rate * price
-        if p == 1:
-            move = high.where(pull > 1, low)
-        else:
-            move = problems.on_steps(pull / 2, torch.round).clamp_(low, high)
-        if not problems.groups:
-            return move
-        return problems.one_per_group(move, forced + move * (pull - move ** (p - 1)))
-
-    dearest = ((2 * high + 2) / rate).where(high > 0, 0.0).amax(1, keepdim=True)
-    prices = _bisect(problems, move_at, (dearest * 2.0**40).clamp(1e-100, 1e100))
-    short, past = map(move_at, prices)
-    duals = [
-        (move**p).sum(1, keepdim=True) + price * (problems.need - problems.gain(move))
-        for move, price in zip((short, past), prices, strict=True)
-    ]
-    return short, past, torch.maximum(*duals)[:, 0].clamp(min=0)
+    """The moves at the prices just short of the need and just past it, and a bound on size ** p."""
+    high, move_at = problems.high, partial(problems.at_price, p)
+    dearest = ((2 * high + 2) / problems.rate).where(high > 0, 0.0).amax(1, keepdim=True)
+    cheap, dear = _bisect(problems, move_at, (dearest * 2.0**40).clamp(1e-100, 1e100))
+    short, past = move_at(cheap), move_at(dear)
+    return short, past, problems.dual(p, cheap, short).maximum(problems.dual(p, dear, past))
 
 
 def _branch(ball: Ball, roots: _Problems, cutoff: Tensor, work: float) -> tuple[Tensor, Tensor]:
@@ -132,8 +184,10 @@ def _branch(ball: Ball, roots: _Problems, cutoff: Tensor, work: float) -> tuple[
     rows, nodes = torch.arange(count), roots
     while len(rows):
         short, past, floor = _relax(p, nodes)
-        feasible = (nodes.gain(past) >= nodes.need * (1 - 1e-12))[:, 0]
-        floor = (floor ** (1 / p)).where(feasible, math.inf)
+        enough = nodes.need * (1 - 1e-12)
+        hopeless = (nodes.gain(nodes.farthest(math.inf)) < enough)[:, 0]
+        feasible = (nodes.gain(past) >= enough)[:, 0]
+        floor = (floor ** (1 / p)).where(~hopeless, math.inf)
         share = (nodes.need - nodes.gain(short)) / nodes.gain(past - short)
         between = short.lerp(past, share.nan_to_num(1).clamp(0, 1))
         move = nodes.on_steps(between, lambda count: (count - 1e-9).ceil())
@@ -147,7 +201,7 @@ def _branch(ball: Ball, roots: _Problems, cutoff: Tensor, work: float) -> tuple[
         spent.index_add_(0, rows, torch.ones_like(floor))
         jump, feature = ((past - short) * nodes.rate * nodes.step.sign()).max(1)
         going = (jump > 0) & (floor < best_size[rows] * (1 - _GAP)) & (floor <= cutoff[rows])
-        going &= spent[rows] < allowance
+        going &= feasible & (spent[rows] < allowance)
         bound.scatter_reduce_(0, rows[~going], floor[~going], "amin")
         rows, nodes, place = rows[going].repeat(2), nodes[going], feature[going, None]
         step, last = nodes.step.gather(1, place), past[going].gather(1, place)

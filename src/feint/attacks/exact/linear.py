@@ -10,6 +10,8 @@ from torch import Tensor
 from feint.attacks.exact import duels
 from feint.attacks.exact.examples import (
     OVERSHOOTS,
+    Solved,
+    farthest_along,
     has_answer,
     submit_moves,
     submit_nearest,
@@ -17,11 +19,11 @@ from feint.attacks.exact.examples import (
 )
 from feint.attacks.exact.halfspace import least_move
 from feint.attacks.exact.planes import Planes
-from feint.attacks.exact.polytope import Box, nearest
+from feint.attacks.exact.polytope import Box, Limits, nearest
 from feint.attacks.search import Search
 
 
-def solve(search: Search, work: float) -> Tensor:
+def solve(search: Search, work: float) -> Solved:
     planes, rows = Planes(search), search.open_rows()
     if planes.duels is not None:
         return duels.solve(search, planes, work)
@@ -34,7 +36,8 @@ def solve(search: Search, work: float) -> Tensor:
         if len(rows := unanswered(search, rows)):
             delta = _nearest_rival(search, planes, rows, overshoot, floors, work)
             submit_moves(search, rows, delta)
-    return torch.ones_like(search.searched)
+    slopes = planes.slopes[floors.argmin(1)] - planes.slopes[search.goal.label]
+    return Solved(has_answer(search), farthest_along(search, slopes))
 
 
 def _nearest_rival(
@@ -54,9 +57,13 @@ def _nearest_rival(
     cutoff = torch.full((len(rows),), search.judge.block.radius, dtype=torch.float64)
     floors[rows, label] = math.inf
     order = planes.scores[rows].scatter(1, label[:, None], -math.inf).argsort(1, descending=True)
-    for rival in order.T[:-1]:
+    for turn, rival in enumerate(order.T[:-1]):
+        if turn and search.budget.late:
+            break
         lanes = (floors[rows, rival] <= cutoff).nonzero()[:, 0]
-        rate, need = planes.overtake(rows[lanes], rival[lanes], label[lanes], overshoot)
+        if not len(lanes):
+            continue
+        rate, need, lattice = planes.overtake(rows[lanes], rival[lanes], label[lanes], overshoot)
         if ball.p:  # Without the box, the distance is a quick lower bound.
             dual = math.inf if ball.p == 1 else 1 / (1 - 1 / ball.p)
             quick = (need.clamp(min=0) / torch.linalg.vector_norm(rate, dual, 1)).nan_to_num(
@@ -64,21 +71,20 @@ def _nearest_rival(
             )
             if overshoot is None:
                 floors[rows[lanes], rival[lanes]] = quick
-            lanes, rate, need = (part[quick <= cutoff[lanes]] for part in (lanes, rate, need))
+            near = quick <= cutoff[lanes]
+            lanes, rate, need, lattice = lanes[near], rate[near], need[near], lattice.of(near)
         if not len(lanes):
             continue
-        delta, bound = least_move(
-            ball, rate, need, planes.lattice_of(rows[lanes]), cutoff[lanes], work
-        )
+        delta, bound = least_move(ball, rate, need, lattice, cutoff[lanes], work)
         if overshoot is None:
             floors[rows[lanes], rival[lanes]] = bound
-        size = ball.size(delta).where(bound.isfinite(), math.inf)
+        size = ball.size(delta).where(delta.any(1) | (need <= 0), math.inf)
         better = size <= cutoff[lanes] * (1 + 1e-12)
         best[lanes[better]], cutoff[lanes[better]] = delta[better], size[better]
     return best
 
 
-def _reach_target(search: Search, planes: Planes, work: float) -> Tensor:
+def _reach_target(search: Search, planes: Planes, work: float) -> Solved:
     """The target must overtake every other class at once."""
     judge, ball, rows, target = (
         search.judge,
@@ -89,24 +95,26 @@ def _reach_target(search: Search, planes: Planes, work: float) -> Tensor:
     assert target is not None
     radius = torch.full((len(rows),), judge.block.radius, dtype=torch.float64)
     # Overtaking any one class gives a bound, and is often enough.
+    hardest, limits = search.goal.label.clone(), Limits(work, search.budget)
     for other in range(planes.count):
-        others, lattice = torch.full_like(rows, other), planes.lattice_of(rows)
-        relaxed = planes.overtake(rows, target[rows], others, None)
-        judge.prove(rows, least_move(ball, *relaxed, lattice, radius, work / 10)[1])
-    settled = torch.ones_like(search.searched)
+        if search.budget.late:
+            break
+        relaxed = planes.overtake(rows, target[rows], torch.full_like(rows, other), None)
+        floor = least_move(ball, *relaxed, radius, work / 10)[1]
+        hardest[rows[floor > judge.lower_bound[rows]]] = other
+        judge.prove(rows, floor)
     for row in unanswered(search, rows).tolist():
         if search.budget.late:
-            settled[row] = False
-            continue
+            break
         others = torch.from_numpy(np.delete(np.arange(planes.count), int(target[row])))
         same, box = torch.full_like(others, row), Box.of(planes.lattice, row)
         walls = planes.walls(same, target[same], others)
-        solver = partial(walls.nearest, ball.p, box, judge.block.radius, work)
+        solver = partial(walls.nearest, ball.p, box, judge.block.radius, limits)
         submit_nearest(search, same[:1], solver, box)
         if judge.block.eps is None or not judge.found[row]:
             reach = min(judge.block.radius, float(judge.size[row])) * (1 + 1e-6)
-            bound = nearest(ball.p, *walls.relaxed(box, reach, ball.p), box, reach, work)[1]
+            bound = nearest(ball.p, *walls.relaxed(box, reach, ball.p), box, reach, limits)[1]
             judge.prove(same[:1], torch.tensor([min(bound, reach)], dtype=torch.float64))
-        settled[row] = has_answer(search, same[:1])
         search.progress.advance(1 / len(rows))
-    return settled
+    slopes = planes.slopes[target] - planes.slopes[hardest]
+    return Solved(has_answer(search), farthest_along(search, slopes))

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feint.attacks.exact.examples import has_answer, submit_nearest
-from feint.attacks.exact.polytope import Box, Move, nearest
+from feint.attacks.exact.examples import Solved, farthest_along, has_answer, submit_nearest
+from feint.attacks.exact.polytope import Box, Limits, Move, nearest
 from feint.attacks.search import Search
+from feint.models.estimators.agreement import distance_noise
 from feint.threats.block import Lattice
 
 _SCREENS = 12
@@ -23,17 +24,18 @@ _ROUNDS = 100
 _CANDIDATES = 2000
 
 
-def solve(search: Search, work: float) -> Tensor:
+def solve(search: Search, work: float) -> Solved:
     model: Any = search.model
-    block, rows, settled = search.judge.block, search.open_rows(), torch.zeros_like(search.searched)
+    block, rows, steepest = search.judge.block, search.open_rows(), torch.zeros_like(search.attempt)
     copy, lattice = model.structure, block.lattice
     features = model.features(block.for_model(block.inputs)) - copy.centre
     slopes = torch.from_numpy(model.front.slopes(copy.points.numpy()))
     for row in rows.tolist():
         if not search.budget.late:
-            settled[row] = _Sample(search, row, features[row], slopes, lattice, work).solve()
+            taker, holder = _Sample(search, row, features[row], slopes, lattice, work).solve()
+            steepest[row] = slopes[taker] - slopes[holder]
             search.progress.advance(1 / len(rows))
-    return settled
+    return Solved(has_answer(search), farthest_along(search, steepest))
 
 
 class _Sample:
@@ -50,7 +52,8 @@ class _Sample:
     ) -> None:
         model: Any = search.model
         copy, goal, block = model.structure, search.goal, search.judge.block
-        self._search, self._row, self._work = search, torch.tensor([row]), work
+        self._search, self._row = search, torch.tensor([row])
+        self._limits, self._features = Limits(work, search.budget), features
         self._box = Box.of(lattice, row)
         self._own = (copy.squares - 2 * copy.points @ features).numpy()
         self._pulls = block.rates(self._row.expand(len(slopes)), slopes).numpy()
@@ -58,28 +61,54 @@ class _Sample:
         self._takers, self._holders = np.flatnonzero(taking), np.flatnonzero(~taking)
         self._holders = self._holders[self._own[self._holders].argsort()]
         self._holder_pulls = self._pulls[self._holders]
-        # Libraries expand the square around the origin, so errors grow with the distance from it.
-        lengths = (copy.squares.sqrt() + copy.centre.norm()).numpy()
-        sizes = lengths + float((features + copy.centre).norm())
-        self._noise = (model.front.rounding + 2**-52 * len(features)) * sizes**2
 
-    def solve(self) -> bool:
-        """Says whether every point that could give a better example was tried."""
-        judge, bound, tries = self._search.judge, math.inf, self._work * _CANDIDATES
-        floors, screens = self._screen(), self._holders[:_SCREENS]
+    def solve(self) -> tuple[int, int]:
+        """Gives the training point that is likeliest to take over, and the one that holds now."""
+        judge = self._search.judge
+        if math.isinf(judge.block.radius):
+            # Rounding grows with the move, so a proof needs an example to limit that.
+            self._noise = self._noise_within(0.0)
+            self._sweep(until_example=True)
+        reach = min(judge.block.radius, float(judge.size[self._row])) * (1 + 1e-6)
+        self._noise = self._noise_within(reach)
+        bound, taker = self._sweep(until_example=False)
+        judge.prove(self._row, torch.tensor([min(bound * (1 - 1e-7), reach)], dtype=torch.float64))
+        return taker, int(self._holders[0])
+
+    def _noise_within(self, reach: float) -> np.ndarray:
+        """How far rounding can move each squared distance, after any move up to `reach`."""
+        model: Any = self._search.model
+        copy, front, block = model.structure, model.front, self._search.judge.block
+        # An example's columns move by their lattice's moves times this.
+        units = block.rates(self._row, torch.ones(1, len(self._box.low), dtype=torch.float64))
+        room = np.maximum(-self._box.low, self._box.high).clip(max=reach) * units[0].numpy()
+        room = room[: block.inputs.shape[1]]
+        point = block.for_model(block.inputs[self._row]).double().numpy()
+        with np.errstate(invalid="ignore"):
+            before, after = (front.feature_magnitudes(point, move) for move in (0, room))
+        moved = np.linalg.norm(after - before) + front.longest_jump
+        spread = copy.squares.sqrt().numpy() + float(self._features.norm()) + moved
+        return distance_noise(copy, front, np.linalg.norm(after), spread)
+
+    def _sweep(self, until_example: bool) -> tuple[float, int]:
+        """Tries the points in order. Gives a bound on the distance, and the point that sets it."""
+        judge, tries = self._search.judge, self._limits.work * _CANDIDATES
+        floors, screens, least = self._screen(), self._holders[:_SCREENS], (math.inf, 0)
+        if np.isnan(floors).any():
+            return 0.0, 0
         for at in floors.argsort(kind="stable"):
+            taker = int(self._takers[at])
             cutoff = min(judge.block.radius * (1 + 1e-9), float(judge.size[self._row]) * (1 - 1e-5))
-            if floors[at] > cutoff or tries <= 0 or not judge.open[self._row]:
-                bound = min(bound, floors[at])
-                break
+            is_done = not judge.open[self._row] or (until_example and judge.found[self._row])
+            if floors[at] > cutoff or tries <= 0 or is_done or self._search.budget.late:
+                return min(least, (floors[at], taker))
             tries -= 1
-            delta, floor = self._nearest(self._takers[at], screens, cutoff, None)
-            bound = min(bound, max(floor, floors[at]))
+            delta, floor = self._nearest(taker, screens, cutoff, None)
+            least = min(least, (max(floors[at], floor), taker))
             if delta is not None and np.linalg.norm(delta) <= cutoff:
-                solver = partial(self._nearest, self._takers[at], screens, cutoff)
+                solver = partial(self._nearest, taker, screens, cutoff)
                 submit_nearest(self._search, self._row, solver, self._box)
-        judge.prove(self._row, torch.tensor([bound * (1 - 1e-7)], dtype=torch.float64))
-        return has_answer(self._search, self._row)
+        return least
 
     def _screen(self) -> np.ndarray:
         """For each point that would do: the distance to the farthest of a few of its walls."""
@@ -103,7 +132,7 @@ class _Sample:
             needs = needs + overshoot * (clearance + 1e-7 * needs[self._holders[0]])
         for _ in range(_ROUNDS):
             rates = 2 * (self._pulls[taker] - self._pulls[walls])
-            delta, floor = nearest(2, rates, needs[walls], self._box, cutoff, self._work)
+            delta, floor = nearest(2, rates, needs[walls], self._box, cutoff, self._limits)
             if delta is None:
                 break
             missing = needs[self._holders] - 2 * (

@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feint.attacks.exact.polytope import Box, Move, nearest
+from feint.attacks.exact.halfspace import allowing_for
+from feint.attacks.exact.polytope import Box, Limits, Move, nearest
 from feint.attacks.search import Search
+from feint.models.estimators.agreement import linear_scores
 from feint.threats.block import Lattice
 
 
@@ -36,15 +38,16 @@ class Walls:
         both.needs[len(self.needs) :] *= -1
         return both
 
-    def nearest(self, p: float, box: Box, cutoff: float, work: float, overshoot: float) -> Move:
+    def nearest(self, p: float, box: Box, cutoff: float, limits: Limits, overshoot: float) -> Move:
         """The least move that meets the conditions with room for the solver's tolerance."""
         room = overshoot * (self.clearance + 1e-6 * abs(self.needs.max()))
-        return nearest(p, self.rates, self.needs + room, box, cutoff, work)
+        return nearest(p, self.rates, self.needs + room, box, cutoff, limits)
 
     def relaxed(self, box: Box, reach: float, p: float) -> tuple[np.ndarray, np.ndarray]:
         """Conditions that every example within `reach` meets."""
-        room = np.maximum(-box.low, box.high).clip(max=min(reach if p else np.inf, 1e30))
-        return self.rates, self.needs - self.noise - self.drift @ room
+        room = np.maximum(-box.low, box.high).clip(max=reach if p else np.inf)
+        drift = self.drift * np.where(self.drift > 0, room, 0)
+        return self.rates, self.needs - self.noise - drift.sum(1)
 
 
 class Planes:
@@ -52,6 +55,7 @@ class Planes:
 
     Attributes:
         scores: Each sample's score for each class, or for each of the `duels`.
+        slopes: Each score's slopes over a search's features.
     """
 
     def __init__(self, search: Search) -> None:
@@ -63,33 +67,26 @@ class Planes:
             len(linear.weights),
             self._block.lattice,
         )
-        self.scores = torch.addmm(linear.bias, model.features(points), linear.weights.T)
-        self.scores -= model.shift if self.duels is None else 0
         self._clearance = search.judge.clearance
-        self._slopes = torch.from_numpy(front.slopes(linear.weights.numpy()))
-
-        error = front.rounding + linear.rounding
-        sizes, by_move = front.magnitudes(points.double().numpy(), linear.sizes.numpy())
-        self._noise = error * (torch.from_numpy(sizes) + linear.bias.abs())
-        if model.shift.any():  # The probability is rounded too, before it meets the threshold.
-            self._noise += 8 * error * model.shift.abs().max().exp()
-        self._drift = error * torch.from_numpy(by_move)
-
-    def lattice_of(self, rows: Tensor) -> Lattice:
-        low, high, step, groups, _ = self.lattice
-        return Lattice(low[rows], high[rows], step[rows], groups, None)
+        self.slopes = torch.from_numpy(front.slopes(linear.weights.numpy()))
+        parts = linear_scores(linear, front, points.double().numpy())
+        self.scores, self._noise, self._drift = map(torch.from_numpy, parts)
+        if self.duels is None:
+            self.scores -= model.shift
+            self._noise += model.shift_noise
 
     def overtake(
         self, rows: Tensor, winner: Tensor, loser: Tensor, overshoot: float | None
-    ) -> tuple[Tensor, Tensor]:
-        """The rate and the need at which a class passes another.
+    ) -> tuple[Tensor, Tensor, Lattice]:
+        """The rate, the need and the lattice with which a class passes another.
 
         Without an `overshoot`, at which it might, given rounding.
         """
         rate, need, noise, drift = self._gap(rows, winner, loser)
-        if overshoot is None:
-            return rate + drift.copysign(rate), need - noise
-        return rate, need + overshoot * self._clearance[rows]
+        if overshoot is not None:
+            return rate, need + overshoot * self._clearance[rows], self.lattice.of(rows)
+        rate, lattice = allowing_for(drift, rate, self.lattice.of(rows))
+        return rate, need - noise, lattice
 
     def walls(self, rows: Tensor, winner: Tensor, loser: Tensor | None) -> Walls:
         """`rows` repeats one sample. Without a `loser`, the score must be positive."""
@@ -97,10 +94,10 @@ class Planes:
         return Walls(rates, needs, noise, drift, float(self._clearance[rows[0]]))
 
     def _gap(self, rows: Tensor, winner: Tensor, loser: Tensor | None) -> tuple[Tensor, ...]:
-        slopes, need = self._slopes[winner], -self.scores[rows, winner]
+        slopes, need = self.slopes[winner], -self.scores[rows, winner]
         noise, drift = self._noise[rows, winner], self._drift[winner]
         if loser is not None:
-            slopes, need = slopes - self._slopes[loser], need + self.scores[rows, loser]
+            slopes, need = slopes - self.slopes[loser], need + self.scores[rows, loser]
             noise, drift = noise + self._noise[rows, loser], drift + self._drift[loser]
         rates = self._block.rates(rows, slopes)
         return rates, need, noise, self._block.rates(rows, drift).abs()

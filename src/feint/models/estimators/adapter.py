@@ -13,10 +13,11 @@ from torch import Tensor
 from feint.errors import InputError
 from feint.models.adapter import Answer, Loss, Model, Modes, differentiate
 from feint.models.batching import Batches
-from feint.models.estimators import smooth
+from feint.models.estimators import agreement, smooth
 from feint.models.estimators.forest import Forest
 from feint.models.estimators.front import Front
-from feint.models.estimators.names import Unmodelled, known_as
+from feint.models.estimators.links import Link, smooth_link
+from feint.models.estimators.names import Unmodelled, known_as, library_of
 from feint.models.estimators.parts import Parts
 from feint.models.outputs import Reading
 from feint.options import Options
@@ -26,10 +27,19 @@ from feint.threats.space import Space
 _BATCH_VALUES = 2**22
 # The copy's arithmetic differs from the library's by more than one rounding.
 _LEAST_ROUNDING = 1e-10
+_SEVERAL_LABELS = "The model gives several labels per sample; Feint needs one."
 
 UNMODELLED = (
     "Feint has no exact copy of this {name}, because of {reason}. So it has no gradients and "
     "proves nothing."
+)
+REFUTED = (
+    "The audit found an input on which this {name} and Feint's copy of it disagree. All "
+    "certificates are withdrawn, and their samples got a black-box search."
+)
+OFF_GRID = (
+    "The floats in x are not exactly their levels divided by 255, and a split can fall between the "
+    "two, so nothing is proven. For proofs, train and test on (x * 255).round() / 255."
 )
 
 
@@ -39,17 +49,23 @@ class Estimator(Model):
     Attributes:
         front: The preprocessing, if there is a copy.
         structure: A `Forest`, or a copy that is `Linear` or one-nearest-`Neighbours`.
+        proves: Whether what is proven of the structure is true of the model.
+        link: How the copy's scores become probabilities, if that is modelled.
         shift: What `threshold` takes from each class's logit.
+        shift_noise: How far the rounding of a probability can move that.
     """
 
     front: Front
+    link: Link | None = None
+    shift_noise = 0.0
+    proves = False
 
     def __init__(self, parts: Parts, space: Space, options: Options) -> None:
         assert parts.classes is not None
         self._parts, self._space, self._threshold = parts, space, options.threshold
         self.classes = parts.classes
-        maker = type(parts.core.booster if known_as(parts.core) == "Classifier" else parts.core)
-        boosting = {"xgboost", "lightgbm"} & {maker.__module__.partition(".")[0]}
+        maker = parts.core.booster if known_as(parts.core) == "Classifier" else parts.core
+        boosting = {"xgboost", "lightgbm"} & {library_of(maker)}
         self.libraries = ("sklearn", *boosting)
         self._places = {label: place for place, label in enumerate(parts.classes.tolist())}
         if is_frame(space.x):
@@ -62,8 +78,7 @@ class Estimator(Model):
 
         self._scoring = self._scoring_method(options.outputs)
         self.reading = Reading(self._scoring == "predict_proba", len(self._places), self._threshold)
-        self.shift = -self.reading.logits(torch.ones(1, len(self._places), dtype=self.dtype))[0]
-        self.shift -= self.shift[0].item()
+        self.shift = torch.zeros(len(self._places), dtype=self.dtype)
         self._copy: smooth.Copy | None = None
         self._checked = False
         self.offers = frozenset(["labels", "scores"] if self._scoring else ["labels"])
@@ -72,13 +87,13 @@ class Estimator(Model):
                 self._take_apart()
         except Unmodelled as reason:
             self._give_up_copy(str(reason))
-        known = self._copy is not None or self.structure is not None
+        if self.structure is not None:
+            self._decide_on_proofs()
+        known = self._copy is not None or self.proves
         # Without steps, whole numbers reach the classifier exactly, and a tie is a real one.
         exact = not parts.steps and space.levels == 1 and set(space.precision) == {None}
-        self.may_be_random, self.steady = (
-            not known,
-            isinstance(self.structure, Forest) or (known and exact),
-        )
+        self.may_be_random = not known
+        self.steady = known and (exact or isinstance(self.structure, Forest))
         self.calls = 1 + (not known and self._scoring is not None and self._threshold is None)
 
     def _scoring_method(self, outputs: str | None) -> str | None:
@@ -107,12 +122,17 @@ class Estimator(Model):
         self._predict(space.present(space.first_rows()))
         names = list(space.x.columns) if is_frame(space.x) else list(range(space.shape[0]))
         self.front = Front(parts.steps, parts.flow(names), space, self._guarded)
+        nearest = isinstance(copy, smooth.Neighbours) and copy.count == 1
+        if trees is not None or nearest or isinstance(copy, smooth.Linear):
+            parts.check_parameters()
         if trees is not None:
             self.structure = Forest(trees, self.front, len(self._places), self._threshold)
-        elif isinstance(copy, smooth.Linear) or (
-            isinstance(copy, smooth.Neighbours) and copy.count == 1
-        ):
-            self.structure = copy
+            self.link = trees.link
+        else:
+            self.front.measure()
+            self._follow_link(smooth_link(parts.core))
+            if nearest or isinstance(copy, smooth.Linear):
+                self.structure = copy
         self._copy, self.has_islands = (
             copy,
             isinstance(copy, smooth.KernelMachine | smooth.Neighbours),
@@ -120,17 +140,36 @@ class Estimator(Model):
         self.offers |= {"gradients"} if copy else set()
         self.offers |= {"structure"} if self.structure is not None else set()
 
+    def _follow_link(self, link: Link | None) -> None:
+        self.link = link
+        if self._threshold is None:
+            return
+        if link is None:
+            raise Unmodelled("a threshold on its kind of probabilities")
+        self.shift[1], steepness = link.cut(self._threshold)
+        self.shift_noise = 8 * float(self.front.narrowest.eps) / steepness
+
+    def _decide_on_proofs(self) -> None:
+        """A structure that proves nothing can still find examples."""
+        if self._parts.refuted:
+            self._copy, self.offers = None, self.offers - {"gradients"}
+            self.notes = (REFUTED.format(name=type(self._parts.core).__name__),)
+        elif isinstance(self.structure, Forest) and self.front.off_grid:
+            self.notes = (OFF_GRID,)
+        else:
+            self.proves = True
+
     def _give_up_copy(self, reason: str) -> None:
         self._copy = self.structure = None
         self.offers -= {"gradients", "structure"}
-        self.steady = False
+        self.steady = self.proves = False
         self.notes = (UNMODELLED.format(name=type(self._parts.core).__name__, reason=reason),)
 
     def answer(self, points: Tensor) -> Answer:
         self.forwards += self.calls * len(points)
         scores, prediction = self._in_batches(points, lambda batch, _: self._ask(batch))
-        if not self._checked:
-            self._check_copy(points, scores, prediction)
+        if self._copy is not None and not self._checked:
+            self._check_copy(points, prediction)
         if self._copy is not None:
             return Answer(scores, self._copied_logits(points), prediction)
         return Answer(scores, smooth.agree(self._as_logits(scores), prediction), prediction)
@@ -164,6 +203,31 @@ class Estimator(Model):
         logits, losses, slopes = self._in_small_batches(points, run)
         return logits, losses, slopes.nan_to_num(0, 1e18, -1e18)
 
+    def compare(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The model's own predictions, and where its structure fails to reproduce its answers."""
+        whole = self._parts.whole
+        by_margins = self._threshold is None and hasattr(whole, "decision_function")
+        by_margins &= not isinstance(self.structure, Forest)
+        link = None if by_margins else self.link
+        shift = agreement.Scores(self.shift.numpy(), np.asarray(self.shift_noise))
+
+        def run(batch: Tensor, _: slice) -> tuple[Tensor, Tensor]:
+            scores = None
+            if by_margins or link is not None:
+                method = whole.decision_function if by_margins else whole.predict_proba
+                scores = np.asarray(self._guarded(method, self._space.present(batch)))
+            prediction = self._decide(batch, scores)
+            deciding, raw = agreement.copied(self.structure, self.front, batch, shift)
+            wrong = deciding.rule_out(prediction.numpy())
+            if scores is not None and raw is not None:
+                expected = raw if link is None else raw.through(link, scores.dtype)
+                wrong |= expected.differ_from(scores)
+            return prediction, torch.from_numpy(wrong)
+
+        self.forwards += len(points)
+        prediction, wrong = self._in_batches(points, run)
+        return prediction, wrong
+
     def features(self, points: Tensor) -> Tensor:
         """What the preprocessing makes of points, by the copy."""
         return torch.from_numpy(self.front.features(points.cpu().double().numpy()))
@@ -189,16 +253,20 @@ class Estimator(Model):
         scores = np.asarray(self._guarded(method, self._space.present(batch)))
         if scores.dtype == np.float32:
             self.rounding = max(self.rounding, 2**-23)
-        if self._threshold is None:
-            prediction = self._predict(self._space.present(batch))
-        else:
-            prediction = torch.from_numpy(scores[:, 1] > self._threshold).long()
+        prediction = self._decide(batch, scores)
         return torch.tensor(scores, dtype=self.dtype).reshape(len(batch), -1), prediction
+
+    def _decide(self, batch: Tensor, probabilities: Any) -> Tensor:
+        if self._threshold is None:
+            return self._predict(self._space.present(batch))
+        if (np.abs(probabilities.sum(1) - 1) > 1e-3).any():
+            raise InputError(_SEVERAL_LABELS)
+        return torch.from_numpy(probabilities[:, 1] > self._threshold).long()
 
     def _predict(self, data: Any) -> Tensor:
         labels = np.asarray(self._guarded(self._parts.whole.predict, data))
-        if labels.size != len(data):
-            raise InputError("The model gives several labels per sample; Feint needs one.")
+        if labels.size != data.shape[0]:
+            raise InputError(_SEVERAL_LABELS)
         try:
             return torch.tensor([self._places[label] for label in labels.reshape(-1).tolist()])
         except KeyError as error:
@@ -228,25 +296,11 @@ class Estimator(Model):
                     )
                 raise InputError(f"The model refused its input: {error}.{cure}") from error
 
-    def _check_copy(self, points: Tensor, scores: Tensor, prediction: Tensor) -> None:
-        """Drops a copy that disagrees with the model on the first samples."""
+    def _check_copy(self, points: Tensor, prediction: Tensor) -> None:
+        """Drops a copy that would mislead a search from the start. Proofs have their own audit."""
         self._checked = True
-        if isinstance(forest := self.structure, Forest):
-            values = points.cpu().double().numpy() * self._space.levels
-            cells = forest.cells(values.round() if self._space.whole else values)
-            logits, noise = torch.from_numpy(forest.scores(forest.leaves(cells))), forest.slack
-        elif self._copy is not None:
-            logits = self._copied_logits(points)
-            noise = 1e3 * self.rounding * float(logits.abs().max()) + 2e-3
-            # Of the smooth kinds, these have probabilities that are not their logits' softmax.
-            other_link = known_as(self._parts.core) in ("SVC", "NuSVC", "KNeighborsClassifier")
-            if self._threshold is not None and (
-                other_link or ((logits + self.shift).softmax(1) - scores).abs().max() > 1e-3
-            ):
-                return self._give_up_copy("a threshold on its kind of probabilities")
-        else:
-            return None
+        logits = self._copied_logits(points)
+        noise = 1e3 * self.rounding * float(logits.abs().max()) + 2e-3
         behind = logits.amax(1) - logits.gather(1, prediction[:, None])[:, 0]
-        if not (behind <= noise).all():
+        if not self.proves and not (behind <= noise).all():
             self._give_up_copy("predictions that the copy does not reproduce")
-        return None

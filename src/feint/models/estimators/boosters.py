@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,18 +12,18 @@ from scipy import sparse, special
 from feint.errors import InputError
 from feint.models.estimators.ensembles import Ensemble, Tree, in_float32
 from feint.models.estimators.front import dense
+from feint.models.estimators.links import Softmax
 from feint.models.estimators.names import Unmodelled
 from feint.threats.frames import is_frame
 
 # LightGBM takes anything this small for 0.
 _LIGHTGBM_ZERO = float(np.float32(1e-35))
+# Its JSON shows this for any threshold from here to infinity.
+_LIGHTGBM_LARGEST = 1e300
 
 
 class Classifier:
-    """A `Booster`, with the calls that its library's classifier has.
-
-    `categorical` lists the columns that had the category dtype in training.
-    """
+    """A `Booster`, with the calls that its library's classifier has."""
 
     def __init__(self, booster: Any) -> None:
         self.booster, self.is_xgboost = booster, hasattr(booster, "save_config")
@@ -30,18 +31,11 @@ class Classifier:
             learner = json.loads(booster.save_config())["learner"]
             self._objective, names = learner["objective"]["name"], booster.feature_names
             count = int(learner["learner_model_param"]["num_class"])
-            self.categorical = [
-                at for at, kind in enumerate(booster.feature_types or ()) if kind == "c"
-            ]
+            if int(learner["learner_model_param"]["num_target"]) > 1:
+                raise InputError("The booster gives several labels per sample; Feint needs one.")
         else:
             head = booster.dump_model(num_iteration=1)
             self._objective, count = head.get("objective", "custom"), head["num_class"]
-            listed = booster.params.get(
-                "categorical_feature", booster.params.get("categorical_column")
-            )
-            self.categorical = [
-                at for at in listed or () if booster.pandas_categorical and isinstance(at, int)
-            ]
             names = None if head["feature_names"][0] == "Column_0" else head["feature_names"]
         if not self._objective.startswith(("binary", "multi", "cross_entropy")):
             raise InputError(
@@ -72,6 +66,34 @@ class Classifier:
             features = features.set_axis(range(features.shape[1]), axis=1)
         data = DMatrix(features, enable_categorical=True)
         return self.booster.predict(data, output_margin=raw, validate_features=False)
+
+
+def trained_categories(core: Any) -> dict[int, list[Any]] | None:
+    """The categories of each column that had the category dtype in training.
+
+    It is `None` for a model that takes categories by their codes, and did not keep their names.
+    """
+    if hasattr(core, "get_booster") or getattr(core, "is_xgboost", False):
+        return _xgboost_categories(
+            core.booster if hasattr(core, "is_xgboost") else core.get_booster()
+        )
+    return _lightgbm_categories(core.booster if hasattr(core, "is_xgboost") else core.booster_)
+
+
+def _xgboost_categories(booster: Any) -> dict[int, list[Any]] | None:
+    if "c" not in (booster.feature_types or ()):
+        return {}
+    stored = booster.get_categories(export_to_arrow=True).to_arrow() or []
+    known = {at: values.to_pylist() for at, (_, values) in enumerate(stored) if values is not None}
+    return known or None
+
+
+def _lightgbm_categories(booster: Any) -> dict[int, list[Any]] | None:
+    lists = booster.pandas_categorical or []
+    listed = booster.params.get("categorical_feature", booster.params.get("categorical_column"))
+    places = sorted(at for at in listed or () if isinstance(at, int))
+    # LightGBM keeps the lists in order, but no places. An ordered category counts as a number.
+    return dict(zip(places, lists, strict=True)) if len(places) == len(lists) else {}
 
 
 def _coded(features: Any, categories: list[Any]) -> Any:
@@ -116,10 +138,7 @@ def _xgboost(booster: Any, rounds: int | None, missing: float, raw: Callable[...
             model["trees"][:count], model["tree_info"], weights, strict=False
         )
     ]
-    categorical, categories = _split_as_categories(trees), []
-    if categorical and hasattr(booster, "get_categories"):
-        stored = booster.get_categories(export_to_arrow=True).to_arrow() or []
-        categories = [values.to_pylist() for _, values in stored if values is not None]
+    categories = _xgboost_categories(booster) or {}
 
     def blank(features: Any) -> float:
         if sparse.issparse(features) and missing != 0 and not math.isnan(missing):
@@ -127,9 +146,10 @@ def _xgboost(booster: Any, rounds: int | None, missing: float, raw: Callable[...
         return 0.0 if sparse.issparse(features) else float(np.float32(missing))
 
     def prepare(features: Any) -> np.ndarray:
-        return in_float32(_coded(features, categories))
+        return in_float32(_coded(features, list(categories.values())))
 
-    return Ensemble(trees, prepare, raw, 1.0, np.float32, categorical, blank)
+    categorical = _split_as_categories(trees)
+    return Ensemble(trees, prepare, Softmax(), raw, np.float32, categorical, categories, blank)
 
 
 def _xgboost_tree(tree: dict[str, Any], label: int, weight: float) -> Tree:
@@ -149,7 +169,7 @@ def _xgboost_tree(tree: dict[str, Any], label: int, weight: float) -> Tree:
     thresholds = np.nextafter(conditions, np.float32(-np.inf)).astype(float)
     value = weight * conditions.astype(float)
     features = np.array(tree["split_indices"])
-    return Tree(left, right, features, thresholds, missing_left, value, label, members)
+    return Tree(left, right, features, thresholds, missing_left, value, label, members, True)
 
 
 def _lightgbm(booster: Any, raw: Callable[..., Any]) -> Ensemble:
@@ -157,13 +177,18 @@ def _lightgbm(booster: Any, raw: Callable[..., Any]) -> Ensemble:
     objective, *settings = model.get("objective", "custom").split()
     if objective not in ("binary", "multiclass"):
         raise Unmodelled(f"the objective {objective}")
-    classes, kinds = model["num_tree_per_iteration"], set[str]()
+    link = dict(part.split(":") for part in settings)
+    if unknown := link.keys() - {"sigmoid", "num_class"}:
+        raise Unmodelled(f"its objective's setting {min(unknown)}")
+    classes = model["num_tree_per_iteration"]
     rounds = len(model["tree_info"]) // classes if model["average_output"] else 1
+    thresholds = re.findall("^threshold=(.*)", booster.model_to_string(), re.MULTILINE)
     trees = [
-        _lightgbm_tree(tree["tree_structure"], at % classes + (classes == 1), rounds, kinds)
+        _lightgbm_tree(
+            tree["tree_structure"], at % classes + (classes == 1), rounds, thresholds[at]
+        )
         for at, tree in enumerate(model["tree_info"])
     ]
-    slope = float(dict(part.split(":") for part in settings).get("sigmoid", 1))
 
     def prepare(features: Any) -> np.ndarray:
         whole = isinstance(features, np.ndarray) and features.dtype.kind != "f"
@@ -173,32 +198,38 @@ def _lightgbm(booster: Any, raw: Callable[..., Any]) -> Ensemble:
     return Ensemble(
         trees,
         prepare,
+        Softmax(float(link.get("sigmoid", 1))),
         lambda features: raw(features) / rounds,
-        slope,
         categorical=_split_as_categories(trees),
-        blank=lambda _: 0.0 if "Zero" in kinds else math.nan,
+        categories=_lightgbm_categories(booster) or {},
+        blank=lambda _: 0.0,
     )
 
 
-def _lightgbm_tree(root: dict[str, Any], label: int, rounds: int, kinds: set[str]) -> Tree:
+def _lightgbm_tree(root: dict[str, Any], label: int, rounds: int, thresholds: str) -> Tree:
     nodes, rows, members = [root], [], {}
     for place, node in enumerate(nodes):
         if "leaf_coeff" in node:
             raise Unmodelled("linear models in the leaves")
         if "leaf_value" in node:
-            rows.append((-1, -1, 0, 0.0, False, node["leaf_value"] / rounds))
+            rows.append((-1, -1, 0, 0.0, False, node["leaf_value"] / rounds, False))
             continue
         threshold, missing_left = node["threshold"], node["default_left"]
-        if node["decision_type"] == "==":
+        kind = (node["decision_type"], node["missing_type"])
+        if kind[0] == "==":
             members[place] = [int(code) for code in str(threshold).split("||")]
             threshold, missing_left = 0.0, False
-        elif node["missing_type"] == "None":  # NaN then counts as 0.
+        elif kind not in (("<=", "None"), ("<=", "Zero"), ("<=", "NaN")):
+            raise Unmodelled(f"splits of the kind {kind}")
+        elif kind[1] == "None":  # NaN then counts as 0.
             missing_left = threshold >= 0
-        kinds.add(node["missing_type"])
-        rows.append((len(nodes), len(nodes) + 1, node["split_feature"], threshold, missing_left, 0))
+        if abs(threshold) >= _LIGHTGBM_LARGEST:
+            threshold = float(thresholds.split()[node["split_index"]])
+        split = (len(nodes), len(nodes) + 1, node["split_feature"], threshold)
+        rows.append((*split, missing_left, 0.0, kind == ("<=", "Zero")))
         nodes += [node["left_child"], node["right_child"]]
-    left, right, feature, thresholds, missing, value = map(np.array, zip(*rows, strict=True))
-    return Tree(left, right, feature, thresholds, missing, value.astype(float), label, members)
+    left, right, feature, limit, missing, value, blank = map(np.array, zip(*rows, strict=True))
+    return Tree(left, right, feature, limit.astype(float), missing, value, label, members, blank)
 
 
 def _xgboost_classifier(core: Any) -> Ensemble:

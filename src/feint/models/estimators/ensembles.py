@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from feint.models.estimators.front import dense
+from feint.models.estimators.links import Link, Mean, Softmax
 from feint.models.estimators.names import Unmodelled, known_as
 
 
@@ -20,6 +21,7 @@ class Tree:
         left: -1 at a leaf.
         value: A row of scores per node, or one number that adds to the score of class `label`.
         members: For each node that splits categories, the codes that go left.
+        takes_blank: Whether each node takes the ensemble's blank value for missing.
     """
 
     left: np.ndarray
@@ -30,6 +32,7 @@ class Tree:
     value: np.ndarray
     label: int = -1
     members: dict[int, Any] = field(default_factory=dict)
+    takes_blank: np.ndarray | bool = False
 
 
 @dataclass(frozen=True)
@@ -38,20 +41,22 @@ class Ensemble:
 
     Attributes:
         prepare: Turns a pipeline's output into the numbers that thresholds are compared with.
+        link: Turns the scores into the library's probabilities.
         raw: The library's own sums, with one column for two classes. `None` if the trees vote
             with probabilities, and so have no base score.
-        slope: A binary model's log-odds per unit of raw score.
         precision: The dtype in which the library adds up.
         categorical: The features that are split as categories.
+        categories: The values that some of those were fitted on, by feature.
         blank: A value that the library takes for missing, given a pipeline's output.
     """
 
     trees: list[Tree]
     prepare: Callable[[Any], np.ndarray]
+    link: Link
     raw: Callable[[Any], np.ndarray] | None = None
-    slope: float = 1.0
     precision: type = np.float64
     categorical: list[int] = field(default_factory=list)
+    categories: dict[int, list[Any]] = field(default_factory=dict)
     blank: Callable[[Any], float] = lambda _: math.nan
 
     @cached_property
@@ -61,6 +66,9 @@ class Ensemble:
     def joined(self, name: str) -> np.ndarray:
         """A field of all trees' nodes."""
         parts = [np.asarray(getattr(tree, name)) for tree in self.trees]
+        if name == "takes_blank":
+            sizes = (len(tree.left) for tree in self.trees)
+            parts = [np.broadcast_to(part, size) for part, size in zip(parts, sizes, strict=True)]
         if name in ("left", "right"):
             leaves = [np.asarray(tree.left) < 0 for tree in self.trees]
             pairs = zip(parts, self.roots, leaves, strict=True)
@@ -74,6 +82,8 @@ def in_float32(features: Any) -> np.ndarray:
 
 
 def _tree(estimator: Any, value: Callable[[np.ndarray], np.ndarray], label: int = -1) -> Tree:
+    if not known_as(estimator):
+        raise Unmodelled(f"its member {type(estimator).__name__}")
     tree = estimator.tree_
     splits = (tree.children_left, tree.children_right, tree.feature, tree.threshold)
     if np.any(getattr(estimator, "is_categorical_", None)):
@@ -83,18 +93,26 @@ def _tree(estimator: Any, value: Callable[[np.ndarray], np.ndarray], label: int 
 
 def _forest(core: Any) -> Ensemble:
     members = getattr(core, "estimators_", [core])
-    return Ensemble([_tree(member, lambda shares: shares) for member in members], in_float32)
+    trees = [_tree(member, lambda shares: shares) for member in members]
+    return Ensemble(trees, in_float32, Mean(len(trees)))
 
 
 def _gradient_boosting(core: Any) -> Ensemble:
     if core.init_ != "zero" and (core.init is not None or not known_as(core.init_)):
         raise Unmodelled("its initial estimator")
+    link = _link(core, {"log_loss": Softmax(), "exponential": Softmax(2)})
     stages, binary = core.estimators_, core.estimators_.shape[1] == 1
     trees = [
         _tree(member, lambda value: core.learning_rate * value[:, 0], label + binary)
         for (_, label), member in np.ndenumerate(stages)
     ]
-    return Ensemble(trees, in_float32, core.decision_function, 1 + (core.loss == "exponential"))
+    return Ensemble(trees, in_float32, link, core.decision_function)
+
+
+def _link(core: Any, by_loss: dict[str, Link]) -> Link:
+    if not isinstance(core.loss, str) or core.loss not in by_loss:
+        raise Unmodelled(f"the loss {core.loss}")
+    return by_loss[core.loss]
 
 
 def _histogram_boosting(core: Any) -> Ensemble:
@@ -116,13 +134,18 @@ def _histogram_boosting(core: Any) -> Ensemble:
     if not hasattr(core, "_preprocess_X"):
         raise Unmodelled("this version of scikit-learn")
     trees = [read(tree, label) for stage in core._predictors for label, tree in enumerate(stage)]
+    categories = {}
+    if core.is_categorical_ is not None:
+        known = core._preprocessor.named_transformers_["encoder"].categories_
+        places = np.flatnonzero(core.is_categorical_).tolist()
+        categories = {place: list(values) for place, values in zip(places, known, strict=True)}
     return Ensemble(
         trees,
         lambda features: dense(core._preprocess_X(features, reset=False)),
+        _link(core, {"log_loss": Softmax()}),
         core.decision_function,
-        categorical=[]
-        if core.is_categorical_ is None
-        else np.flatnonzero(core.is_categorical_).tolist(),
+        categorical=list(categories),
+        categories=categories,
     )
 
 

@@ -1,12 +1,9 @@
 """An ensemble and its preprocessing, as trees over the user's own columns."""
 
-import math
-
 import numpy as np
 
 from feint.models.estimators.ensembles import Ensemble
 from feint.models.estimators.front import Front
-from feint.models.estimators.grid import Grid, last
 from feint.models.estimators.names import Unmodelled
 from feint.models.estimators.splits import MISSING, Splits
 
@@ -19,6 +16,7 @@ class Forest(Splits):
     Attributes:
         label: The class that each tree adds to, or -1 if its leaves have a score for each.
         base: The score that each class starts from.
+        shift: What a threshold on the probability adds to those.
         slack: How far rounding can move the difference of two scores.
     """
 
@@ -26,8 +24,11 @@ class Forest(Splits):
         self, ensemble: Ensemble, front: Front, classes: int, threshold: float | None
     ) -> None:
         super().__init__(ensemble, front)
-        self.label = np.array([tree.label for tree in ensemble.trees])
-        self.value, self.base = ensemble.joined("value"), np.zeros(classes)
+        self.label, self.link = np.array([tree.label for tree in ensemble.trees]), ensemble.link
+        self.value = self._ensemble.joined("value")
+        self.base, self.shift = np.zeros(classes), np.zeros(classes)
+        if not np.isfinite(self.value[self.left < 0]).all():
+            raise Unmodelled("leaves that are not finite")
         self._calibrate(threshold)
 
     def __len__(self) -> int:
@@ -99,20 +100,20 @@ class Forest(Splits):
         if ensemble.raw is None:
             self.slack = 2 * rounding * terms * size * (len(self) > 1)
             if threshold is not None:
-                # The greatest sum whose mean does not pass the threshold stands for class 0.
-                grid = Grid([np.dtype(float)])
-                ends = grid.rank(np.array([[0.0], [len(self)]]))
-                rank = last(lambda ranks: grid.value(ranks) / len(self) <= threshold, *ends)
-                self.base[:1] = grid.value(rank)
+                self.shift[0] = self.base[0] = self.link.cut(threshold)[0]
                 self.value = self.value * [0, 1]
             return
         raw = np.reshape(ensemble.raw(front.transform(values)), (len(values), -1))
         bases = np.pad(raw, ((0, 0), (len(self.base) - raw.shape[1], 0))) - sums
         self.base = np.median(bases, 0)
-        self.slack = rounding * (terms + 8) * (size + np.abs(self.base).max() + 1)
-        self.slack *= 1 + (raw.shape[1] > 1)
+        # The copy's own sums are rounded too, and a library may decide by rounded probabilities.
+        magnitude = size + np.abs(self.base).max() + 1 / self.link.slope
+        self.slack = (rounding + 2**-52) * (terms + 8) * magnitude
+        if raw.shape[1] > 1:
+            self.slack *= 2
         if not np.abs(bases - self.base).max() <= self.slack:
             raise Unmodelled("how it adds up its trees")
         if threshold is not None:
-            self.base[0] += math.log(threshold / (1 - threshold)) / ensemble.slope
-            self.slack += 4 * rounding / (threshold * (1 - threshold) * ensemble.slope)
+            self.shift[0], steepness = self.link.cut(threshold)
+            self.base += self.shift
+            self.slack += 4 * rounding / steepness

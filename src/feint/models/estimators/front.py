@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from feint.errors import InputError
 from feint.models.estimators.names import Unmodelled
 from feint.models.estimators.steps import Flow
 from feint.threats.space import Space
 
 _PROBE_VALUES = 2**22
-_FARTHEST = 1e18
+# Slopes are measured over a move so long that no offset's rounding shows in them.
+_LONG_MOVE = 2.0**400
 # Sparse matrices take longer to set up than this many columns take to multiply.
 _DENSE_OPTIONS = 500
 
@@ -22,6 +24,10 @@ def dense(features: Any) -> np.ndarray:
     if hasattr(features, "to_numpy"):
         return features.to_numpy(float, na_value=np.nan)
     return np.asarray(features.toarray() if sparse.issparse(features) else features, float)
+
+
+def differs(features: np.ndarray, start: np.ndarray) -> np.ndarray:
+    return (features != start) & ~(np.isnan(features) & np.isnan(start))
 
 
 def _product(left: Any, right: Any) -> np.ndarray:
@@ -39,7 +45,7 @@ class Front:
     search's features.
 
     Attributes:
-        low, high: The range of each column over all samples, in exact values.
+        low, high: The range of each column over all samples, in exact values. It may be infinite.
         precision: The dtype whose values each column can hold; `None` for whole numbers.
     """
 
@@ -49,7 +55,7 @@ class Front:
         self._steps, self._space, self._guarded, self.mixes = steps, space, guarded, flow.mixes
         self.choices = space.table.choices if space.table else []
         self.low, self.high, self.gaps = space.extent
-        self.low, self.high = self.low.clip(-_FARTHEST, None), self.high.clip(None, _FARTHEST)
+        self._constants = np.array([feature.constants for feature in flow.features])
         self.precision = space.precision
         self.plain = np.ones(len(self.low), dtype=bool)
         self.plain[[place for choice in self.choices for place in choice.columns]] = False
@@ -57,7 +63,7 @@ class Front:
         self.searched = len(self.low) + sum(movable)
 
         if flow.unknown:
-            raise Unmodelled(f"the step {flow.unknown[0]}")
+            raise Unmodelled(flow.unknown[0])
         if self.plain[list(flow.encoded)].any():
             raise Unmodelled("a column that it takes for categories and the threat for a number")
         if self.gaps[list(flow.filled)].any():
@@ -68,26 +74,78 @@ class Front:
             self.base[choice.columns] = choice.options[0]
 
     @property
+    def has_steps(self) -> bool:
+        return bool(self._steps)
+
+    @cached_property
+    def narrowest(self) -> np.finfo:
+        """The float type of least precision that the steps may work in."""
+        return np.finfo(min(self._space.float_types, key=lambda kind: kind.itemsize))
+
+    @property
     def rounding(self) -> float:
         """A bound on the features' error, as a share of the magnitudes that go into them."""
         terms = 16 * len(self._steps) + (self._space.levels > 1) + self.mixes * len(self.low)
-        return terms * max(float(np.finfo(kind).eps) for kind in self._space.float_types)
+        return terms * float(self.narrowest.eps) + self.off_grid
+
+    @cached_property
+    def off_grid(self) -> float:
+        """Under `Pixels`, how far a float of x is from its level's own, as a share of itself."""
+        space, most = self._space, 0.0
+        if space.levels == 1 or not space.dtype.is_floating_point:
+            return most
+        for span in space.spans:
+            given = space.rows(space.x, span)
+            on_grid = ((given.double() * space.levels).round() / space.levels).to(given.dtype)
+            most = max(most, float(((given - on_grid) / given).abs().nan_to_num(0).max()))
+        return most
 
     def magnitudes(self, points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each row of weights: the most that it sums at each point, and per unit of a move."""
         by_entry = dense(abs(self.matrix) @ weights.T)
         columns = len(self.low)
-        sizes = abs(self.expand(points)) @ by_entry + weights @ np.abs(self.offset)
+        sizes = abs(self.expand(points)) @ by_entry + weights @ self._constant_terms
         # Any option may be taken, so all are counted from the start.
         sizes += by_entry[columns : self.searched].sum(0)
         by_entry[columns:] = 0
         return sizes, by_entry[: self.searched].T
 
+    def feature_magnitudes(self, points: np.ndarray, moves: Any = 0) -> np.ndarray:
+        """The most that goes into each feature, after a move of each column by up to `moves`."""
+        entries = np.abs(dense(self.expand(points)))
+        entries[:, : len(self.low)] += moves
+        entries[:, len(self.low) : self.searched] = 1
+        return dense(entries @ abs(self.matrix)) + self._constant_terms
+
+    @cached_property
+    def longest_jump(self) -> float:
+        """No change of options moves the features farther than this."""
+        by_option = abs(self.matrix[len(self.low) : self.searched])
+        return 2 * float(np.linalg.norm(np.asarray(by_option.sum(0))))
+
+    def exact(self, points: np.ndarray) -> np.ndarray:
+        """The exact values of what a model is given."""
+        values = points * self._space.levels
+        return values.round() if self._space.whole else values
+
+    @cached_property
+    def _constant_terms(self) -> np.ndarray:
+        if not self._steps:
+            return np.abs(self.offset)
+        if self._constants.shape != self.offset.shape:
+            return np.abs(self.offset).clip(self._constants.max(initial=0))
+        return np.maximum(np.abs(self.offset), self._constants)
+
     def transform(self, values: np.ndarray, *, wide: bool = False) -> Any:
         """What the classifier gets for exact values."""
         data = self._space.present(torch.from_numpy(values / self._space.levels), wide=wide)
-        for step in self._steps:
-            data = self._guarded(step.transform, data)
+        try:
+            with np.errstate(over="ignore"):
+                for step in self._steps:
+                    data = self._guarded(step.transform, data)
+        except InputError as error:
+            # Its message could quote a value, and findings hold none.
+            raise Unmodelled("a step that refuses the values that it is measured with") from error
         return data
 
     def expand(self, points: np.ndarray) -> Any:
@@ -125,7 +183,15 @@ class Front:
         return self.matrix[: self.searched]
 
     def _measured(self, values: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(dense(self.transform(values, wide=True)))
+        features = dense(self.transform(values, wide=True))
+        if np.isinf(features).any():
+            raise Unmodelled("a step whose output overflows")
+        return np.nan_to_num(features)
+
+    def measure(self) -> None:
+        """Measures the map now, so that a step that resists is met before any search."""
+        if self._steps and not np.isfinite(self.offset).all():
+            raise Unmodelled("a step whose output overflows")
 
     @cached_property
     def _at_base(self) -> np.ndarray:
@@ -135,15 +201,18 @@ class Front:
     def matrix(self) -> Any:
         if not self._steps and not self.choices and not self.gaps.any():
             return sparse.identity(len(self.base), format="csr")
-        # Long moves leave the rounding of the features far behind.
-        reach = 2.0 ** (20 + np.ceil(np.log2(1 + np.abs(self.base))))
-        parts = [
-            sparse.csr_array(self._measured(rows) - self._at_base)
-            for rows in self.probes(self.base + reach * self._space.levels)
-        ]
-        matrix = sparse.vstack(parts, "csr")
-        scale = np.concatenate([1 / reach, np.ones(matrix.shape[0] - len(reach))])
-        matrix = sparse.diags_array(scale, format="csr") @ matrix
+        if self.mixes:
+            places = list(enumerate(self._far))
+            moves = [self._measured(rows) - self._at_base for rows in self._one_at_a_time(places)]
+            slopes = sparse.csr_array(np.vstack(moves))
+        else:
+            column, moves = self.sources(self._measured)
+            feature = np.flatnonzero(column >= 0)
+            change = moves[feature] - self._at_base[0, feature]
+            shape = (len(self.base), len(column))
+            slopes = sparse.csr_array((change, (column[feature], feature)), shape)
+        jumps = [sparse.csr_array(self._measured(rows) - self._at_base) for rows in self.jumps()]
+        matrix = sparse.vstack([slopes / _LONG_MOVE, *jumps], "csr")
         # A missing value's row was measured from the base, and `expand` counts it from 0.
         gaps = np.flatnonzero(self.gaps & self.plain)
         rows = matrix.shape[0] - len(gaps) + np.arange(len(gaps))
@@ -157,13 +226,30 @@ class Front:
             self._at_base - dense(self.expand(self.base[None] / self._space.levels) @ self.matrix)
         )[0]
 
-    def probes(self, far: np.ndarray) -> Iterator[np.ndarray]:
-        """Batches of rows that each differ from `base` in one entry of `expand`, in order."""
-        moved = np.where(self.plain, far, self.base)
-        changes: list[tuple[Any, Any]] = list(enumerate(moved))
+    @property
+    def _far(self) -> np.ndarray:
+        return np.where(self.plain, _LONG_MOVE * self._space.levels, self.base)
+
+    def sources(self, measure: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The number column that moves each feature, or -1, and the features when all move far.
+
+        No feature may mix columns. Each probe moves the columns with one bit set in their number.
+        """
+        numbers = np.arange(1, len(self.base) + 1) * self.plain
+        bits = 1 << np.arange(len(self.base).bit_length())
+        moved = np.vstack([np.zeros_like(self.plain), self.plain, numbers & bits[:, None] > 0])
+        start, end, *probed = measure(np.where(moved, self._far, self.base))
+        return bits @ differs(np.array(probed), start) - 1, end
+
+    def jumps(self) -> Iterator[np.ndarray]:
+        """Batches of rows that differ from `base` in one option or gap, in `expand`'s order."""
+        changes: list[tuple[Any, Any]] = []
         changes += [(one.columns, option) for one in self.choices for option in one.options]
         changes += [(place, np.nan) for place in np.flatnonzero(self.gaps & self.plain)]
-        size = max(1, _PROBE_VALUES // len(changes))
+        return self._one_at_a_time(changes)
+
+    def _one_at_a_time(self, changes: list[tuple[Any, Any]]) -> Iterator[np.ndarray]:
+        size = max(1, _PROBE_VALUES // (len(changes) + len(self.base)))
         for start in range(0, len(changes), size):
             rows = np.tile(self.base, (len(changes[start : start + size]), 1))
             for row, (place, value) in zip(rows, changes[start : start + size], strict=True):

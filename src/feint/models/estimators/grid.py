@@ -4,6 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+# Past this, every float64 is whole, and not every whole number is a float64.
+_LAST_EXACT = 2**53
+_RANKS_SKIPPED = int(np.float64(_LAST_EXACT).view(np.int64)) - _LAST_EXACT
+
 
 class Grid:
     """Numbers the values of each column's dtype in order. `None` stands for whole numbers."""
@@ -13,19 +17,30 @@ class Grid:
         self._floats = {size: sizes == size for size in set(sizes.tolist()) - {0}}
 
     def rank(self, values: np.ndarray) -> np.ndarray:
-        ranks = np.floor(values.clip(-(2**53), 2**53)).astype(np.int64)
+        ranks = np.floor(values.clip(-_LAST_EXACT, _LAST_EXACT)).astype(np.int64)
+        if (large := np.abs(values) > _LAST_EXACT).any():
+            ranks[large] = _float_rank(values[large], 8) - np.sign(ranks[large]) * _RANKS_SKIPPED
         for size, own in self._floats.items():
-            largest = np.finfo(f"f{size}").max
-            floats = values[..., own].clip(-largest, largest).astype(f"f{size}")
-            ranks[..., own] = np.abs(floats).view(f"i{size}") * np.where(floats < 0, -1, 1)
+            ranks[..., own] = _float_rank(values[..., own], size)
         return ranks
 
     def value(self, ranks: np.ndarray) -> np.ndarray:
         values = ranks.astype(float)
+        if (large := np.abs(ranks) > _LAST_EXACT).any():
+            values[large] = _float_value(ranks[large] + np.sign(ranks[large]) * _RANKS_SKIPPED, 8)
         for size, own in self._floats.items():
-            magnitudes = np.abs(ranks[..., own]).astype(f"i{size}").view(f"f{size}")
-            values[..., own] = np.copysign(magnitudes, values[..., own])
+            values[..., own] = _float_value(ranks[..., own], size)
         return values
+
+
+def _float_rank(values: np.ndarray, size: int) -> np.ndarray:
+    largest = np.finfo(f"f{size}").max
+    floats = values.clip(-largest, largest).astype(f"f{size}")
+    return np.abs(floats).view(f"i{size}") * np.where(floats < 0, -1, 1)
+
+
+def _float_value(ranks: np.ndarray, size: int) -> np.ndarray:
+    return np.copysign(np.abs(ranks).astype(f"i{size}").view(f"f{size}"), ranks.astype(float))
 
 
 def last(

@@ -1,5 +1,6 @@
 """Takes an estimator apart into its preprocessing and its classifier."""
 
+import copy
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from feint.errors import InputError
 from feint.models.estimators import boosters, ensembles
 from feint.models.estimators.names import Unmodelled, known_as
+from feint.models.estimators.parameters import check_parameters
 from feint.models.estimators.steps import Flow
 from feint.threats import frames
 from feint.threats.table import Encoded
@@ -27,12 +29,16 @@ class Parts:
         whole: What the user passed, whose `predict` is the judge.
         steps: The transformers that run before `core`, in order.
         classes: Its labels, if it says.
+        refuted: Whether an audit has found that Feint's copy of it is wrong.
     """
 
     def __init__(self, model: Any) -> None:
         self.whole = model = boosters.Classifier(model) if known_as(model) == "Booster" else model
         self.steps: list[Any] = []
+        self.refuted = False
+        self._wrappers: list[Any] = []
         while (name := known_as(model)) in ("Pipeline", "FrozenEstimator", *_SEARCHES):
+            self._wrappers.append(model)
             if name == "Pipeline":
                 self.steps += [step for _, step in model.steps[:-1]]
                 model = model.steps[-1][1]
@@ -45,6 +51,16 @@ class Parts:
         _check_classifier(self.whole, model)
         classes = getattr(self.whole, "classes_", None)
         self.classes = None if classes is None else np.array(np.asarray(classes).tolist())
+
+    def as_refuted(self) -> "Parts":
+        parts = copy.copy(self)
+        parts.refuted = True
+        return parts
+
+    def check_parameters(self) -> None:
+        """Raises `Unmodelled` for a setting that no proof allows for. `flow` checks the steps."""
+        for part in (*self._wrappers, self.core):
+            check_parameters(part)
 
     @cached_property
     def ensemble(self) -> ensembles.Ensemble | Unmodelled | None:

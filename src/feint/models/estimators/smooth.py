@@ -64,15 +64,25 @@ def _two_columns(scores: Tensor) -> Tensor:
 
 
 class Duels:
-    """One-vs-one voting. A class's logit is its worst duel, which is positive if it wins all."""
+    """One-vs-one voting. A class's logit is its worst duel, which is positive if it wins all.
+
+    Attributes:
+        are_given: Whether the model's `decision_function` gives the duels, and not the votes.
+    """
 
     def __init__(self, core: Any) -> None:
         self.count, self.break_ties = len(core.classes_), core.break_ties
+        self.are_given = core.decision_function_shape == "ovo"
         self.first, self.second = torch.tensor(list(combinations(range(self.count), 2))).T
 
-    def __call__(self, duels: Tensor) -> Tensor:
+    def table(self, duels: Tensor) -> Tensor:
+        """For each sample, each class's lead over each other."""
         table = duels.new_zeros(len(duels), self.count, self.count)
         table[:, self.first, self.second], table[:, self.second, self.first] = duels, -duels
+        return table
+
+    def __call__(self, duels: Tensor) -> Tensor:
+        table = self.table(duels)
         votes = (table > 0).sum(2).double()
         if self.break_ties:
             total = table.detach().sum(2)
@@ -84,16 +94,18 @@ class Duels:
 class Linear:
     """`weights` has a row for each class, or for each of the `duels`.
 
-    The library's sums err by at most `rounding` times `sizes` @ |features|.
+    The library's sums and Feint's together err by at most `rounding` times `sizes` @ |features|.
     """
 
     def __init__(self, weights: Any, bias: Any, duels: Duels | None = None) -> None:
         self.weights, self.duels = torch.atleast_2d(_tensor(weights)), duels
         self.bias = _tensor(bias).reshape(-1).expand(len(self.weights))
         self.weights, self.bias = _two_columns(self.weights.T).T, _two_columns(self.bias[None])[0]
+        if not (self.weights.isfinite().all() and self.bias.isfinite().all()):
+            raise Unmodelled("weights that are not finite")
         single = getattr(weights, "dtype", None) == np.float32
         self.sizes = self.weights.abs()
-        self.rounding = (2**-24 if single else 2**-52) * (self.weights.shape[1] + 8)
+        self.rounding = (2**-24 if single else 2**-51) * (self.weights.shape[1] + 8)
 
     def __call__(self, features: Tensor) -> Tensor:
         scores = torch.addmm(self.bias, features, self.weights.T)
@@ -155,18 +167,24 @@ class Neighbours:
 
     Attributes:
         points: The training points, sorted by class, less their `centre`.
+        rounding: The relative error with which the library may store a squared distance.
     """
 
     def __init__(self, core: Any) -> None:
-        if core.effective_metric_ != "euclidean" or callable(core.weights):
+        if core.effective_metric_ != "euclidean" or callable(core.weights) or core.metric_params:
             raise Unmodelled("its metric or weights")
         self.count, self._by_distance = core.n_neighbors, core.weights == "distance"
         self.labels, order = torch.tensor(core._y).sort(stable=True)
         self.points = _tensor(core._fit_X)[order]
+        self.rounding = 2**-22 if core._fit_X.dtype == np.float32 else 0.0
         self.centre = self.points.mean(0)
         self.points -= self.centre
         self.squares = self.points.square().sum(1)
         self._ends = [0, *torch.bincount(self.labels).cumsum(0).tolist()]
+
+    def by_class(self, values: Tensor) -> list[Tensor]:
+        """A column for each training point, split by their classes."""
+        return [values[:, start:stop] for start, stop in pairwise(self._ends)]
 
     def __call__(self, features: Tensor) -> Tensor:
         features = features - self.centre

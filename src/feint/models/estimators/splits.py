@@ -7,8 +7,9 @@ the last bit of the column's dtype, whatever is scaled or rounded on the way.
 
 import numpy as np
 
+from feint.models.estimators.blanks import with_plain_splits
 from feint.models.estimators.ensembles import Ensemble
-from feint.models.estimators.front import Front
+from feint.models.estimators.front import Front, differs
 from feint.models.estimators.grid import Grid, last
 from feint.models.estimators.names import Unmodelled
 
@@ -34,7 +35,13 @@ class Splits:
         if front.mixes:
             raise Unmodelled("trees on mixtures of columns")
         self._ensemble, self._front, self.choices = ensemble, front, front.choices
-        self.roots, self.numbers = ensemble.roots, np.flatnonzero(front.plain)
+        self.numbers = np.flatnonzero(front.plain)
+        self._low, self._high = self._probed_range()
+        self._blank = ensemble.blank(front.transform(front.base[None]))
+        self._start = self._prepared(front.base[None])[0]
+        self._source = self._sources()
+        self._ensemble = ensemble = self._without_blanks()
+        self.roots, self._takes_blank = ensemble.roots, ensemble.joined("takes_blank")
         self.left, self.right = ensemble.joined("left"), ensemble.joined("right")
         self._feature, self._threshold = ensemble.joined("feature"), ensemble.joined("threshold")
         self._default = ensemble.joined("missing_left")
@@ -43,24 +50,56 @@ class Splits:
             for tree, root in zip(ensemble.trees, self.roots.tolist(), strict=True)
             for node, codes in tree.members.items()
         }
-        self._blank = ensemble.blank(front.transform(front.base[None]))
         self._map_splits()
 
-    def _prepared(self, values: np.ndarray) -> np.ndarray:
-        return self._ensemble.prepare(self._front.transform(values))
+    @property
+    def cell_columns(self) -> np.ndarray:
+        """The column of each number's cell."""
+        return np.repeat(self.numbers, np.diff(self.first[: len(self.numbers) + 1]))
+
+    def _probed_range(self) -> tuple[np.ndarray, np.ndarray]:
+        """The columns' ranges, short of where a step would overflow. `_edges` checks the rest."""
+        front, grid = self._front, Grid(self._front.precision)
+        farthest = np.full(len(front.base), float(front.narrowest.max) ** 0.7)
+        if not front.has_steps:
+            farthest[[kind is not None for kind in front.precision]] = np.inf
+        farthest = np.maximum(farthest, np.abs(front.base))
+        self._is_cut_short = np.stack([front.low < -farthest, front.high > farthest])
+        ends = np.stack([front.low, front.high]).clip(-farthest, farthest)
+        low, high = np.where(front.plain, grid.value(grid.rank(ends)), front.base)
+        return low, high
+
+    def _without_blanks(self) -> Ensemble:
+        front, source = self._front, self._source
+        if np.isnan(self._blank):
+            return self._ensemble
+        low, high = self._prepared(np.stack([self._low, self._high]))
+        number = np.flatnonzero((source >= 0) & (source < len(self.numbers)))
+        column = self.numbers[source[number]]
+        holds_blank = (low[number] <= self._blank) & (self._blank <= high[number])
+        low[number[self._is_cut_short[0, column]]] = -np.inf
+        high[number[self._is_cut_short[1, column]]] = np.inf
+        chosen = number[holds_blank & ~front.gaps[column]].tolist()
+        ranges = {feature: (low[feature], high[feature]) for feature in chosen}
+        return with_plain_splits(self._ensemble, self._blank, ranges)
+
+    def _prepared(self, values: np.ndarray, *, wide: bool = False) -> np.ndarray:
+        return self._ensemble.prepare(self._front.transform(values, wide=wide))
 
     def _sends_left(self, nodes: np.ndarray, features: np.ndarray) -> np.ndarray:
         """The library's own rule, on its own features, with a row of them for each node."""
         left = features <= self._threshold[nodes, None]
         for at in np.flatnonzero(np.isin(nodes, list(self._members))):
+            if (features[at] % 1 > 0).any():
+                raise Unmodelled("categories whose codes are not whole numbers")
             left[at] = np.isin(features[at], self._members[nodes[at]])
-        missing = np.isnan(features) | (features == self._blank)
+        missing = np.isnan(features) | ((features == self._blank) & self._takes_blank[nodes, None])
         return np.where(missing, self._default[nodes, None], left)
 
     def _map_splits(self) -> None:
         front, count = self._front, len(self.left)
-        nodes, start = np.flatnonzero(self.left >= 0), self._prepared(front.base[None])[0]
-        source = self._sources(start)[self._feature[nodes]]
+        nodes, start = np.flatnonzero(self.left >= 0), self._start
+        source = self._source[self._feature[nodes]]
         self.attribute, self.subset = np.zeros(count, np.int64), np.full(count, -1)
         self.attribute[nodes] = source.clip(0)
 
@@ -87,25 +126,21 @@ class Splits:
                 subsets.append(np.pad(distinct, ((0, 0), (0, width - left.shape[1]))))
         self.subsets = np.vstack(subsets)
 
-    def _sources(self, start: np.ndarray) -> np.ndarray:
+    def _sources(self) -> np.ndarray:
         """The attribute that each feature depends on, or -1."""
         front = self._front
-        owners = np.full(len(front.plain), -1)
+        owners = np.full(len(front.plain) + 1, -1)
         owners[self.numbers] = np.arange(len(self.numbers))
+        sources = owners[front.sources(lambda values: self._prepared(values, wide=True))[0]]
         options = [
             at for at, one in enumerate(self.choices, len(self.numbers)) for _ in one.options
         ]
-        owners = np.concatenate([owners, options, owners[front.gaps & front.plain]]).astype(int)
-        sources = np.full(len(start), -1)
-        for end in (front.low, front.high):
-            done = 0
-            for rows in front.probes(end):
-                features = self._prepared(rows)
-                probe, feature = np.nonzero(
-                    (features != start) & ~(np.isnan(features) & np.isnan(start))
-                )
-                sources[feature] = owners[done + probe]
-                done += len(rows)
+        owners = np.append(options, owners[:-1][front.gaps & front.plain]).astype(int)
+        done = 0
+        for rows in front.jumps():
+            probe, feature = np.nonzero(differs(self._prepared(rows), self._start))
+            sources[feature] = owners[done + probe]
+            done += len(rows)
         return sources
 
     def _edges(self, nodes: np.ndarray) -> np.ndarray:
@@ -130,13 +165,17 @@ class Splits:
             return prepared.reshape(len(values), len(probe), -1)[:, row, feature]
 
         grid = Grid(kinds)
-        low, high = grid.rank(front.low[column]), grid.rank(front.high[column])
+        low, high = grid.rank(self._low[column]), grid.rank(self._high[column])
         at_low, at_high = features(grid.value(np.stack([low, high])))
         if (at_low > at_high).any():
             raise Unmodelled("a step that reverses a column")
+        unreached = np.stack([at_low > threshold, at_high <= threshold]) & np.isfinite(threshold)
+        if (unreached & self._is_cut_short[:, column]).any():
+            raise Unmodelled("a split at a value too large for its steps")
         back = back.reshape(-1)
         # A blank value breaks the order of a column, unless it goes the way of its neighbours.
         holds_blank = ((at_low <= self._blank) & (self._blank <= at_high))[back]
+        holds_blank &= self._takes_blank[nodes]
         if (holds_blank & (self._default[nodes] != (self._blank <= threshold[back]))).any():
             raise Unmodelled(f"{self._blank:g} standing for a missing number")
         tries = int(np.clip(_PROBE_VALUES // probe.size, 1, 255))
@@ -155,7 +194,7 @@ class Splits:
             cuts, place = np.unique(edges[own], return_inverse=True)
             self.cut[own] = first[-1] + place
             grid = Grid([kind])
-            after = grid.value(grid.rank(cuts[:, None]) + 1)[:, 0]
+            after = grid.value(grid.rank(cuts[:, None]) + 1)[:, 0] if len(cuts) else cuts
             least.append(np.append(-np.inf, after))
             most.append(np.append(cuts, np.inf))
             first.append(first[-1] + len(cuts) + 1)

@@ -8,11 +8,11 @@ import math
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from feint.attacks.exact.examples import Solved
 from feint.attacks.exact.trees.bounds import bound_by_leaves
 from feint.attacks.exact.trees.branching import branch
-from feint.attacks.exact.trees.climbing import climb
+from feint.attacks.exact.trees.climbing import climb, worst_points
 from feint.attacks.exact.trees.paths import Paths
 from feint.attacks.exact.trees.program import Allowance, run_programs
 from feint.attacks.exact.trees.reach import reach_each, reach_in_groups
@@ -24,9 +24,10 @@ _RIVALS = 9
 _SCOUTING_STEPS, _CLIMBING_STEPS = 8, 24
 
 
-def solve(search: Search, work: float) -> Tensor:
+def solve(search: Search, work: float) -> Solved:
     paths, rows = Paths(search.model.structure), search.open_rows()
     solver, searched = _Solver(search, work), torch.zeros_like(search.searched)
+    worst, refused = search.judge.block.inputs.clone(), []
     for some in rows.split(max(1, _MOST_COSTS // int(paths.forest.first[-1]))):
         if search.budget.late:
             break
@@ -35,8 +36,11 @@ def solve(search: Search, work: float) -> Tensor:
             _nearest_leaves(samples) if len(paths.forest) == 1 else solver.solve(samples)
         )
         samples.finish()
+        proven = np.flatnonzero(search.judge.certified[some].numpy())
+        worst[some[proven]] = samples.examples(proven, worst_points(samples, proven))
+        refused += samples.refused
         search.progress.advance(len(some) / len(rows))
-    return searched
+    return Solved(searched, worst, refused)
 
 
 def _nearest_leaves(samples: Samples) -> bool:

@@ -42,6 +42,17 @@ def climb(
     return np.concatenate([np.empty(0), *(one.run(steps) for one in climbs)])
 
 
+def worst_points(samples: Samples, sample: np.ndarray) -> np.ndarray:
+    """For each sample, the changes within its budget that each help its nearest rival most."""
+    forest, points = samples.forest, samples.origin[sample]
+    for some in np.array_split(
+        np.arange(len(sample)), len(sample) * len(forest) // _LANE_NODES + 1
+    ):
+        if len(some):
+            points[some] = _Climb.greedy(samples, sample[some])
+    return points
+
+
 def _first_of_each(group: np.ndarray, worth: np.ndarray) -> np.ndarray:
     """The place of the worthiest entry in each run of equal `group`."""
     starts = np.flatnonzero(np.diff(group, prepend=-1))
@@ -68,6 +79,30 @@ class _Climb:
         self._favour = random.uniform(0.6, 1, self._points.shape)
         self._budget = samples.budget.copy()
         self._haste = np.full(len(sample), 0.0 if samples.fixed else 0.5)
+
+    @classmethod
+    def greedy(cls, samples: Samples, sample: np.ndarray) -> np.ndarray:
+        points, lanes = samples.origin[sample], np.arange(len(sample))
+        leaves = samples.forest.leaves(points)
+        scores = samples.forest.scores(leaves)
+        own = (samples.label if samples.target is None else samples.target)[sample]
+        scores[lanes, own] = -np.inf
+        rival = scores.argmax(1)
+        if samples.target is not None:
+            own, rival = rival, own
+        climber = cls(samples, sample, rival, points, np.random.default_rng(0))
+        lane, attribute, cell, gain, price = climber._changes(lanes, leaves, own)
+        worth = gain / price.clip(1e-100) if samples.adds_up else gain
+        best = _first_of_each(lane * points.shape[1] + attribute, worth) if len(lane) else lane
+        best = best[worth[best] > 0]
+        if samples.adds_up:
+            best = best[np.lexsort((-worth[best], lane[best]))]
+            shares = price[best] / samples.budget[sample[lane[best]]].clip(1e-300)
+            spent = shares.cumsum()
+            spent -= (spent - shares)[np.searchsorted(lane[best], lane[best])]
+            best = best[spent <= 1]
+        points[lane[best], attribute[best]] = cell[best]
+        return points
 
     def run(self, steps: int) -> np.ndarray:
         samples, lanes = self._samples, np.arange(len(self._sample))
@@ -128,7 +163,8 @@ class _Climb:
             # From the sample itself, these changes are all that L0 allows at a distance of 1.
             most = np.zeros(len(lanes))
             np.maximum.at(most, lane, gain)
-            hopeless = lead - most > samples.forest.slack + 1e-6
+            # Gains come from one running sum over all lanes, and are rounded.
+            hopeless = lead - most > samples.forest.slack + 1e-6 * np.abs(gain).max(initial=1)
             hopeless &= (self._points[lanes] == samples.origin[sample]).all(1)
             hopeless &= self._radius(lanes) >= 1
             samples.rule_out(sample[hopeless], rival[hopeless], 1.0)

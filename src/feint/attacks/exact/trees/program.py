@@ -76,7 +76,7 @@ def run_programs(
         elif turn < _ROUNDS - 2:  # A tie, which the model gave to the other side.
             program.forbid(leaves)
         else:  # So many ties leave the proof open, but there may still be an example.
-            program.require_lead(2 * samples.forest.slack + 1e-4)
+            program.forbid_ties()
             sound = False
 
 
@@ -87,12 +87,15 @@ class _TreeProgram:
         self, samples: Samples, sample: int, reached: Reached, pairs: list[tuple[int, int]]
     ) -> None:
         self._samples, self._sample, self._budget = samples, sample, samples.budget[sample]
-        paths, self._program = samples.paths, Program()
+        paths, self._program = samples.paths, Program(samples.search.budget)
         wanted = paths.concerning(pairs)[paths.tree[reached.node]]
         self._add_flows(reached, wanted)
-        self._leads = [paths.lead(self._leaves, *pair) for pair in pairs]
-        self._limits = [paths.limit(self._leaves, *pair) for pair in pairs]
-        self.require_lead(-_TOLERANCE)
+        leads = [paths.lead(self._leaves, *pair) for pair in pairs]
+        # The solver's tolerances are absolute, so leads are in units of the largest.
+        self._lead_unit = max(np.abs(lead).max(initial=0) for lead in leads) or 1.0
+        self._leads = [lead / self._lead_unit for lead in leads]
+        self._limits = [paths.limit(self._leaves, *pair) / self._lead_unit for pair in pairs]
+        self._require_lead(-_TOLERANCE)
 
     def _add_flows(self, reached: Reached, wanted: np.ndarray) -> None:
         program, paths = self._program, self._samples.paths
@@ -147,7 +150,10 @@ class _TreeProgram:
         if samples.adds_up:
             program.constrain(1, (0, *self._cost), high=_SCALE * (1 + _TOLERANCE / 100))
 
-    def require_lead(self, margin: float) -> None:
+    def forbid_ties(self) -> None:
+        self._require_lead(2 * self._samples.forest.slack / self._lead_unit + 10 * _TOLERANCE)
+
+    def _require_lead(self, margin: float) -> None:
         """Each rival must lead by `margin` more than it might need to."""
         for lead, limit in zip(self._leads, self._limits, strict=True):
             self._program.constrain(1, (0, self._leaf_flows, lead), high=limit - margin)

@@ -13,6 +13,8 @@ from feint.models.estimators.splits import MISSING
 from feint.threats.table_block import TableBlock
 
 IMPOSSIBLE = MISSING - 1
+# No move is tried beyond this, so that its square is finite.
+_FARTHEST = 1e150
 _DONORS, _DRAWN_DONORS = 20, 200
 
 
@@ -23,6 +25,7 @@ class Samples:
         costs: Per sample and cell. Two more columns serve `IMPOSSIBLE` and `MISSING`.
         origin: The samples as points.
         budget: The greatest cost that is still of use to each sample.
+        refused: The rows and examples that the judge did not accept. Proofs rest on that.
         ruled_out: Per sample and rival class, no example by that rival costs this much or less.
     """
 
@@ -37,7 +40,7 @@ class Samples:
         self.target = None if search.goal.target is None else search.goal.target[rows].numpy()
 
         numbers = forest.first[len(forest.numbers)]
-        column = np.repeat(forest.numbers, np.diff(forest.first[: len(forest.numbers) + 1]))
+        column = forest.cell_columns
         own = self._values[:, column]
         value = own.clip(forest.least[:numbers], forest.most[:numbers])
         inside = (value >= block.low[rows].numpy()[:, column]) & (
@@ -50,7 +53,9 @@ class Samples:
             sizes, options = np.abs(value - own) / block.levels, []
         ends = np.tile([math.inf, 0], (len(rows), 1))
         sizes = np.hstack([np.where(inside, sizes, math.inf), *options, ends])
-        self.costs = sizes**self._power if p else np.where(np.isinf(sizes), sizes, sizes > 0)
+        self._sees_all = ~(np.isfinite(sizes) & (sizes > _FARTHEST)).any(1) | (not p)
+        with np.errstate(over="ignore"):
+            self.costs = sizes**self._power if p else np.where(np.isinf(sizes), sizes, sizes > 0)
 
         self._nearest_option = np.full((len(rows), len(paths.option_sets) + 1), IMPOSSIBLE)
         for at, (options_in, attribute) in enumerate(
@@ -59,7 +64,7 @@ class Samples:
             if len(cells := forest.first[attribute] + np.flatnonzero(options_in)):
                 self._nearest_option[:, at] = cells[self.costs[:, cells].argmin(1)]
         self._has_missing = bool((self.origin == MISSING).any())
-        radius = min(block.radius, 1e150) * (1 + 1e-12 * self.adds_up)
+        radius = min(block.radius, _FARTHEST) * (1 + 1e-12 * self.adds_up)
         self.budget = np.full(len(rows), radius**self._power)
         classes = np.arange(len(forest.base))
         wanted = (
@@ -68,6 +73,7 @@ class Samples:
             else classes == self.target[:, None]
         )
         self.ruled_out = np.where(wanted, -1.0, math.inf)
+        self.refused: list[tuple[Tensor, Tensor]] = []
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -143,14 +149,19 @@ class Samples:
             winner != self.label[samples] if self.target is None else winner == self.target[samples]
         )
 
-    def submit(self, samples: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """Says for each point whether the judge accepts it."""
+    def examples(self, samples: np.ndarray, points: np.ndarray) -> Tensor:
+        """The inputs in the points' cells that are nearest to the samples."""
         block = self.search.judge.block
         values = torch.from_numpy(self.forest.values(points, self._values[samples]))
         examples = values / block.levels if block.inputs.is_floating_point() else values
         inputs = block.inputs[self.rows[samples]]
-        examples = examples.to(inputs.dtype).where(values != block.exact(inputs), inputs)
+        return examples.to(inputs.dtype).where(values != block.exact(inputs), inputs)
+
+    def submit(self, samples: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Says for each point whether the judge accepts it."""
+        examples = self.examples(samples, points)
         accepted = submit(self.search, self.rows[samples], examples).numpy()
+        self.refused.append((self.rows[samples[~accepted]], examples[~accepted]))
         np.minimum.at(
             self.budget, samples[accepted], self.below(self.cost(samples, points)[accepted])
         )
@@ -160,7 +171,8 @@ class Samples:
         """Hands the proofs to the judge."""
         cost = self.ruled_out.min(1)
         size = np.nextafter(cost.clip(0) ** (1 / self._power), np.where(cost < 0, 0, math.inf))
-        self.search.judge.prove(self.rows, torch.from_numpy(np.where(size > 1e149, math.inf, size)))
+        size = np.where((size >= _FARTHEST / 2) & self._sees_all, math.inf, size)
+        self.search.judge.prove(self.rows, torch.from_numpy(size))
 
     def nearest_cell(self, samples: np.ndarray, nodes: np.ndarray) -> np.ndarray:
         """The cheapest cell of each node's attribute that leads to it."""

@@ -1,0 +1,105 @@
+"""What a model must answer if Feint's copy of it is right, given rounding."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feint.models.estimators.forest import Forest
+from feint.models.estimators.front import Front
+from feint.models.estimators.links import Link
+from feint.models.estimators.smooth import Duels, Linear, Neighbours
+
+
+class Scores(NamedTuple):
+    """A row for each point, and how far rounding can move each entry."""
+
+    values: np.ndarray
+    noise: np.ndarray
+
+    def rule_out(self, prediction: np.ndarray) -> np.ndarray:
+        """Whether each predicted class is behind another, however the scores are rounded."""
+        at_best = np.take_along_axis(self.values + self.noise, prediction[:, None], 1)[:, 0]
+        return ~(at_best >= (self.values - self.noise).max(1))
+
+    def through(self, link: Link, dtype: np.dtype) -> "Scores":
+        rounding = 8 * self.values.shape[1] * np.finfo(dtype).eps
+        noise = 2 * link.slope * self.noise.max(1, keepdims=True) + rounding
+        return Scores(link.probabilities(self.values), noise)
+
+    def differ_from(self, given: np.ndarray) -> np.ndarray:
+        # Of two classes the second says all, and a model may give only that.
+        own = slice(-1, None) if self.values.shape[1] == 2 else slice(None)
+        gap = np.abs(given.reshape(len(given), -1)[:, own] - self.values[:, own])
+        return ~(gap <= self.noise[:, own]).all(1)
+
+
+class Copied(NamedTuple):
+    """`deciding` scores pick the class. `raw` ones are those of `decision_function` or a link."""
+
+    deciding: Scores
+    raw: Scores | None
+
+
+def copied(structure: Any, front: Front, points: Tensor, shift: Scores) -> Copied:
+    """`shift` is what a threshold takes from the scores of a copy that does not hold it."""
+    values = points.cpu().double().numpy()
+    if isinstance(structure, Forest):
+        return _of_forest(structure, front.exact(values))
+    if isinstance(structure, Neighbours):
+        return Copied(_of_neighbours(structure, front, values), None)
+    raw = Scores(*linear_scores(structure, front, values)[:2])
+    if structure.duels is not None:
+        return _of_duels(structure.duels, raw)
+    return Copied(Scores(raw.values - shift.values, raw.noise + shift.noise), raw)
+
+
+def linear_scores(
+    linear: Linear, front: Front, points: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The scores, their noise, and how that grows with a move of each of a search's features."""
+    features = torch.from_numpy(front.features(points))
+    scores = torch.addmm(linear.bias, features, linear.weights.T).numpy()
+    error = front.rounding + linear.rounding
+    sizes, by_move = front.magnitudes(points, linear.sizes.numpy())
+    return scores, error * (sizes + linear.bias.abs().numpy()), error * by_move
+
+
+def distance_noise(copy: Neighbours, front: Front, sizes: np.ndarray, spread: Any) -> np.ndarray:
+    """How far rounding can move a squared distance, beside what it adds to all of them alike.
+
+    Args:
+        sizes: The length of the magnitudes that go into the features of a point.
+        spread: How far the point and the training points are from the centre, together.
+    """
+    # Libraries expand the square around the origin, so errors grow with the distance from it.
+    lengths = spread + 2 * float(copy.centre.norm())
+    expanded = 2**-51 * (copy.points.shape[1] + 8) * lengths**2
+    moved = front.rounding * sizes
+    return expanded + copy.rounding * spread**2 + moved * (2 * spread + moved)
+
+
+def _of_forest(forest: Forest, values: np.ndarray) -> Copied:
+    scores = forest.scores(forest.leaves(forest.cells(values)))
+    noise = np.full_like(scores, forest.slack)
+    return Copied(Scores(scores, noise / 2), Scores(scores - forest.shift, noise))
+
+
+def _of_neighbours(copy: Neighbours, front: Front, points: np.ndarray) -> Scores:
+    features = torch.from_numpy(front.features(points)) - copy.centre
+    squares = torch.addmm(copy.squares, features, copy.points.T, alpha=-2)
+    nearest = torch.stack([own.amin(1) for own in copy.by_class(squares)], 1).numpy()
+    spread = (features.norm(dim=1) + copy.squares.max().sqrt()).numpy()
+    sizes = np.linalg.norm(front.feature_magnitudes(points), axis=1)
+    return Scores(-nearest, distance_noise(copy, front, sizes, spread)[:, None])
+
+
+def _of_duels(duels: Duels, raw: Scores) -> Copied:
+    values, noise = (duels.table(torch.from_numpy(part)).numpy() for part in raw)
+    noise = np.abs(noise)
+    votes = Scores((values > 0).sum(2), ((np.abs(values) <= noise) & (noise > 0)).sum(2))
+    total = values.sum(2)
+    confidence = total / (3 * (np.abs(total) + 1))
+    ranked = Scores(votes.values + confidence, votes.noise + noise.sum(2) + 2**-48 * duels.count)
+    return Copied(ranked if duels.break_ties else votes, raw if duels.are_given else ranked)
