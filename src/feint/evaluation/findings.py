@@ -58,9 +58,14 @@ FEW_ROWS = (
     "probably have more room, and a certificate holds only within those bounds. Give the threat "
     "domain=feint.Columns.of(training_data)."
 )
+GUESSED = (
+    "These columns never vary in the rows under test, but the model may depend on them: {names}. "
+    "They moved within a guessed range, so nothing is proven. Give the threat "
+    "domain=feint.Columns.of(training_data)."
+)
 NARROWED = (
     "The dtypes of these columns cannot hold all the categories that can exist, so attacks used "
-    "only those that they can: {names}."
+    "only those that they can, and nothing is proven: {names}."
 )
 NAN = (
     "The model returned NaN for some samples, or for inputs near them. Unless an example was "

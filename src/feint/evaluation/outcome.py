@@ -71,10 +71,12 @@ def settings_of(search: Search, space: Space, options: Options) -> dict[str, Any
     model = search.model
     outputs = "probabilities" if model.reading.probabilities else "logits"
     knowledge = "white box" if search.read_structure or model.gradients else "black box"
+    origin = getattr(space.threat.domain, "scales_from", None)
     return {
         "random_model": search.judge.draws > 1,
         "knowledge": knowledge,
         "levels": space.levels,
+        "scales_from": origin and str(origin),
         "seed": int(options.seed),
         "device": str(model.device),
         "batch_size": int(model.batch_size),
@@ -126,10 +128,15 @@ def _about_columns(space: Space) -> list[str]:
     if space.table is None:
         return []
     constant = [column.name for column in space.table.columns if column.moves == "constant"]
-    named = ((findings.CONSTANT, constant), (findings.NARROWED, space.table.narrowed))
-    few = space.inferred and len(space) < _ENOUGH_ROWS
-    notes = [finding.format(names=listing(names)) for finding, names in named if names]
-    return [findings.FEW_ROWS.format(count=len(space))] * few + notes
+    origin, notes = getattr(space.threat.domain, "origin", None), []
+    if origin and origin.rows < _ENOUGH_ROWS and (origin.under_test or origin.file):
+        notes.append(findings.FEW_ROWS.format(count=origin.rows))
+    named = {
+        findings.CONSTANT: constant,
+        findings.GUESSED: origin.guessed if origin else (),
+        findings.NARROWED: space.table.narrowed,
+    }
+    return notes + [note.format(names=listing(names)) for note, names in named.items() if names]
 
 
 def _near_chance(result: Result) -> list[str]:

@@ -1,6 +1,7 @@
 """Moves between the user's arrays or tensors and Feint's own."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,17 @@ from torch import Tensor
 
 from feint.errors import InputError
 
-Data = Any  # a tensor, a NumPy array or a data frame; results come back as whichever went in
+Data = Any  # a tensor, an array, a sparse matrix or a frame; results come back as whichever went in
+
+
+def is_sparse(values: Any) -> bool:
+    # Without SciPy's module, which is slow to import, there is no such matrix.
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(values)
 
 
 def as_array(values: Any) -> np.ndarray:
+    if is_sparse(values):
+        return values.toarray()
     if isinstance(values, Tensor):
         values = values.detach().cpu()
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
@@ -23,7 +31,7 @@ def as_tensor(values: Any) -> Tensor:
     """A contiguous copy, so that nothing done to it reaches the user's data."""
     if isinstance(values, Tensor):
         return values.detach().clone(memory_format=torch.contiguous_format)
-    array = np.asarray(values)
+    array = as_array(values)
     return torch.from_numpy(np.array(array, dtype=array.dtype.newbyteorder("="), order="C"))
 
 
@@ -31,17 +39,26 @@ def like(template: Data, values: Tensor) -> Data:
     """The values in the template's type and on its device."""
     if isinstance(template, Tensor):
         return values.to(template.device)
-    return values.cpu().numpy()
+    return as_stored(template, values.cpu().numpy())
+
+
+def as_stored(template: Data, values: np.ndarray) -> Data:
+    """The array, made sparse if the template is."""
+    return type(template)(values) if is_sparse(template) else values
 
 
 def samples(x: Any, name: str = "x") -> Data:
-    """A tensor or array of real numbers with one sample per row."""
+    """A tensor, an array or a CSR matrix of real numbers, with one sample per row."""
     if hasattr(x, "columns"):
         kind = f"{type(x).__module__.partition('.')[0]} table"
         raise InputError(f"{name} is a {kind}; pass an array, or with x a pandas data frame.")
-    if hasattr(x, "toarray"):
-        raise InputError(f"{name} is sparse, and examples are not. Pass {name}.toarray().")
-    if not isinstance(x, Tensor | np.ndarray):
+    if isinstance(x, Tensor) and x.layout != torch.strided:
+        raise InputError(f"{name} is a sparse tensor. Pass a SciPy matrix, or {name}.to_dense().")
+    if is_sparse(x):
+        if x.ndim != 2:
+            raise InputError(f"{name} is sparse and shaped {x.shape}, not (samples, features).")
+        x = x.tocsr()
+    elif not isinstance(x, Tensor | np.ndarray):
         try:
             x = np.asarray(x)
         except ValueError as error:
@@ -64,6 +81,8 @@ def whole_range(least: int, most: int) -> tuple[float, float]:
 
 def rows_of(data: Data, rows: Any) -> Data:
     """Rows by position, also of a frame or series."""
+    if is_sparse(data):
+        return data.tocsr()[rows]
     return data.iloc[rows] if hasattr(data, "iloc") else data[rows]
 
 

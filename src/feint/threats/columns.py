@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from feint import checks
 from feint.errors import InputError
 from feint.threats import frames
+from feint.threats.origin import Origin
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,6 +61,7 @@ class Columns:
     """
 
     columns: tuple[Column, ...]
+    origin: Origin | None = field(default=None, compare=False)
 
     @classmethod
     def of(
@@ -119,7 +121,7 @@ class Columns:
                 optional = may_be_empty[column.group]
                 column = replace(column, kind="one-hot", low=0, high=1, optional=optional)
             elif name in listed or not frames.holds_numbers(series):
-                column = _category(column, series, listed.get(name))
+                column = _category(column, series, listed.get(name), name in listed)
             else:
                 column = _quantity(column, series, ends.get(name), name in fractions)
             for option, given, fits in (
@@ -144,7 +146,18 @@ class Columns:
                 f"No column varies in these {len(frame)} rows, so they cannot show what an "
                 "attacker could write. Give the threat domain=feint.Columns.of(training_data)."
             )
-        return cls(tuple(columns))
+        origin = Origin(len(frame), frozenset(names) - units.keys(), listed, moves)
+        return cls(tuple(columns), origin)
+
+    def under_test(self) -> "Columns":
+        """The same rules, marked as inferred from the very rows that will be attacked."""
+        return replace(self, origin=self.origin and replace(self.origin, under_test=True))
+
+    @property
+    def scales_from(self) -> Origin | None:
+        """Where the scales come from, if that of some column that can move was inferred."""
+        moving = {one.name for one in self.columns if one.is_quantity and not one.frozen}
+        return self.origin if self.origin and moving & self.origin.scaled else None
 
     def reach(self, norm: str = "Linf", eps: float | None = None) -> "pd.DataFrame":
         """How far each column may fall and rise under a threat, in its own units.
@@ -255,7 +268,15 @@ def _check_group(members: "pd.DataFrame") -> bool:
     return bool((values.sum(1) == 0).any())
 
 
-def _category(column: Column, series: "pd.Series", listed: Any) -> Column:
+def free_text_advice(name: Hashable, problem: str) -> str:
+    return (
+        f"Column {name!r} {problem}, which Feint cannot attack: it would only swap one row's text "
+        f"for another's. Use feint.Columns.of(..., frozen=[{name!r}]), or if these really are "
+        f"categories, categorical=[{name!r}]."
+    )
+
+
+def _category(column: Column, series: "pd.Series", listed: Any, is_stated: bool) -> Column:
     column = replace(column, kind="category")
     if column.frozen:
         return column
@@ -264,6 +285,8 @@ def _category(column: Column, series: "pd.Series", listed: Any) -> Column:
             f"Column {column.name!r} holds {series.dtype} values, which Feint cannot move. Turn "
             f"them into numbers, or use feint.Columns.of(..., frozen=[{column.name!r}])."
         )
+    if not is_stated and frames.is_free(series):
+        raise InputError(free_text_advice(column.name, "holds identifiers or free text"))
     categories = tuple(frames.categories(series) if listed is None else dict.fromkeys(listed))
     if len(categories) > MOST_CATEGORIES:
         raise InputError(

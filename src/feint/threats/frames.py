@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean")
+# Fewer distinct values than these can all differ by chance.
+_FEW_TEXTS, _FEW_NAMES = 8, 20
+_GAPS_IN_PROSE = 3
 
 
 def is_frame(x: Any) -> bool:
@@ -64,6 +67,18 @@ def is_opaque(series: "pd.Series") -> bool:
     """Whether the values are neither numbers nor categories, as dates are."""
     known = ("string", "categorical", "empty", "bytes", "mixed", "mixed-integer")
     return not holds_numbers(series) and _contents(series) not in known
+
+
+def is_free(series: "pd.Series") -> bool:
+    """Whether a column holds identifiers or free text, in which hardly any value comes twice."""
+    values = series.dropna().astype(object)
+    if _contents(values) != "string":
+        return False
+    distinct = values.drop_duplicates()
+    is_prose = distinct.str.count(r"\s+").median() >= _GAPS_IN_PROSE
+    if is_prose:
+        return len(distinct) >= _FEW_TEXTS and 2 * len(distinct) > len(values)
+    return len(distinct) >= _FEW_NAMES and len(distinct) >= 0.9 * len(values)
 
 
 def categories(series: "pd.Series") -> list[Any]:

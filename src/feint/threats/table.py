@@ -49,7 +49,6 @@ class Table:
         precision: The dtype whose values each column can hold.
         choices: The columns that are not quantities or flags. Those that can change come first.
         narrowed: The columns whose dtype cannot hold all the categories that can exist.
-        unscaled: The columns whose scale is a mere guess.
     """
 
     def __init__(
@@ -58,7 +57,6 @@ class Table:
         self.frame, self.columns = frame, columns
         self.codes: dict[int, pd.Series] = {}
         self.narrowed: list[Any] = []
-        self.unscaled: list[Any] = []
         self._kinds = list(frame.dtypes)
         self.values = np.empty(frame.shape)
         for place, (_, series) in enumerate(frame.items()):

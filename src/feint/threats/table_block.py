@@ -31,15 +31,17 @@ class TableBlock(Block):
 
     Attributes:
         scale, cost: A column's move counts for move * cost / scale.
+        has_guesses: Whether some column's range is a mere guess.
     """
 
     table: Table
     scale: Tensor
     cost: Tensor
+    has_guesses: bool
 
     @property
     def certifiable(self) -> bool:
-        return not (self.table.narrowed or self.table.unscaled)
+        return not (self.table.narrowed or self.has_guesses)
 
     @cached_property
     def choices(self) -> list[Choice]:

@@ -15,6 +15,7 @@ from feint.threats.arrays import Data, as_tensor, like, samples
 from feint.threats.balls import BALLS
 from feint.threats.columns import Column, Columns, change_cost
 from feint.threats.norms import Pixels, Threat
+from feint.threats.origin import Origin
 from feint.threats.space import Space, block_spans
 from feint.threats.table import Encoded, Table
 from feint.threats.table_block import TableBlock
@@ -45,10 +46,12 @@ class TableSpace(Space):
         self.shape, self.channel_axis = frame.shape[1:], None
         self.dtype = torch.float64 if frames.is_frame(x) else as_tensor(self.x[:1]).dtype
         self.levels, self.whole, self.ball = 1, False, BALLS[threat.name]
-        self.inferred = auto = isinstance(threat.domain, str)
         if frames.is_frame(x):
             threat = _by_name(threat, list(frame.columns))
-        self.threat = replace(threat, domain=Columns.of(frame)) if auto else threat
+        if isinstance(threat.domain, str):
+            threat = replace(threat, domain=Columns.of(frame).under_test())
+        self.threat = threat
+        self.origin: Origin | None = getattr(threat.domain, "origin", None)
         columns = rules_of(self.threat.domain, frame, named=frames.is_frame(x))
         self.table = Table(frame, columns, threat.name, encoded(list(frame)) if encoded else {})
         mask = threat.mask
@@ -76,7 +79,8 @@ class TableSpace(Space):
             dtype=torch.float64,
         ).T
         low, high = low.where(falls, inputs), high.where(rises, inputs)
-        return TableBlock(self.ball, eps, inputs, low, high, 1, False, table, scale, cost)
+        guesses = bool(self.origin and self.origin.guessed)
+        return TableBlock(self.ball, eps, inputs, low, high, 1, False, table, scale, cost, guesses)
 
     @property
     def precision(self) -> list[np.dtype | None]:

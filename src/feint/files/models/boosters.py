@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,13 +25,17 @@ def open_xgboost(path: Path, *, is_binary: bool) -> Opened:
             if "gradient_booster" not in document.get("learner", ()):
                 raise InputError(f"{path} is JSON, but no model that XGBoost saved. {_UNSAVED}")
             content = json.dumps(document, ensure_ascii=False).encode()
-        booster = need("xgboost", "boosting").Booster(model_file=bytearray(content))
+        xgboost = need("xgboost", "boosting")
+        model = booster = xgboost.Booster(model_file=bytearray(content))
         findings: tuple[str, ...] = ()
-        if booster.attr("scikit_learn") and booster.attr("best_iteration"):
-            rounds = booster.best_iteration + 1
+        # The classifier has rules of its own: where to stop, and where to cut a raw score.
+        if json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type") == "classifier":
+            model = xgboost.XGBClassifier()
+            model.load_model(bytearray(content))
+            rounds = int(booster.attr("best_iteration") or sys.maxsize) + 1
             if rounds < booster.num_boosted_rounds():
-                booster, findings = booster[:rounds], (_STOPPED_EARLY.format(rounds=rounds),)
-        return replace(described(booster, findings), shape=(booster.num_features(),))
+                findings = (_STOPPED_EARLY.format(rounds=rounds),)
+        return replace(described(model, findings), shape=(booster.num_features(),))
 
 
 def open_lightgbm(path: Path) -> Opened:

@@ -68,32 +68,29 @@ class Classifier:
         return self.booster.predict(data, output_margin=raw, validate_features=False)
 
 
-def trained_categories(core: Any) -> dict[int, list[Any]] | None:
-    """The categories of each column that had the category dtype in training.
+def named_categories(core: Any, frame: Any) -> dict[int, list[Any]]:
+    """The categories of each of a frame's columns that had the category dtype in training."""
+    if isinstance(core, Classifier):
+        booster = core.booster
+    else:
+        booster = core.get_booster() if hasattr(core, "get_booster") else core.booster_
+    if hasattr(booster, "save_config"):
+        return _xgboost_categories(booster)
+    # LightGBM keeps the lists in order, and the places of those that it splits as categories.
+    lists = booster.pandas_categorical or []
+    listed = booster.params.get("categorical_feature", booster.params.get("categorical_column"))
+    text = {at for at, kind in enumerate(frame.dtypes) if kind.kind not in "fiub"}
+    for places in (text, text | {at for at in listed or () if isinstance(at, int)}):
+        if len(places) == len(lists):
+            return dict(zip(sorted(places), lists, strict=True))
+    return {}
 
-    It is `None` for a model that takes categories by their codes, and did not keep their names.
-    """
-    if hasattr(core, "get_booster") or getattr(core, "is_xgboost", False):
-        return _xgboost_categories(
-            core.booster if hasattr(core, "is_xgboost") else core.get_booster()
-        )
-    return _lightgbm_categories(core.booster if hasattr(core, "is_xgboost") else core.booster_)
 
-
-def _xgboost_categories(booster: Any) -> dict[int, list[Any]] | None:
+def _xgboost_categories(booster: Any) -> dict[int, list[Any]]:
     if "c" not in (booster.feature_types or ()):
         return {}
     stored = booster.get_categories(export_to_arrow=True).to_arrow() or []
-    known = {at: values.to_pylist() for at, (_, values) in enumerate(stored) if values is not None}
-    return known or None
-
-
-def _lightgbm_categories(booster: Any) -> dict[int, list[Any]] | None:
-    lists = booster.pandas_categorical or []
-    listed = booster.params.get("categorical_feature", booster.params.get("categorical_column"))
-    places = sorted(at for at in listed or () if isinstance(at, int))
-    # LightGBM keeps the lists in order, but no places. An ordered category counts as a number.
-    return dict(zip(places, lists, strict=True)) if len(places) == len(lists) else {}
+    return {at: values.to_pylist() for at, (_, values) in enumerate(stored) if values is not None}
 
 
 def _coded(features: Any, categories: list[Any]) -> Any:
@@ -138,7 +135,7 @@ def _xgboost(booster: Any, rounds: int | None, missing: float, raw: Callable[...
             model["trees"][:count], model["tree_info"], weights, strict=False
         )
     ]
-    categories = _xgboost_categories(booster) or {}
+    categories = _xgboost_categories(booster)
 
     def blank(features: Any) -> float:
         if sparse.issparse(features) and missing != 0 and not math.isnan(missing):
@@ -201,7 +198,6 @@ def _lightgbm(booster: Any, raw: Callable[..., Any]) -> Ensemble:
         Softmax(float(link.get("sigmoid", 1))),
         lambda features: raw(features) / rounds,
         categorical=_split_as_categories(trees),
-        categories=_lightgbm_categories(booster) or {},
         blank=lambda _: 0.0,
     )
 

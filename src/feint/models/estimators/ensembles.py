@@ -1,6 +1,7 @@
 """Any library's trees in one form, and the readers for scikit-learn's."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -62,6 +63,15 @@ class Ensemble:
     @cached_property
     def roots(self) -> np.ndarray:
         return np.cumsum([0, *(len(tree.left) for tree in self.trees)])[:-1]
+
+    @property
+    def codes(self) -> dict[int, list[int]]:
+        """The codes that any split names, by feature."""
+        codes = defaultdict(set)
+        for tree in self.trees:
+            for node, members in tree.members.items():
+                codes[int(tree.feature[node])].update(members)
+        return {feature: sorted(members) for feature, members in codes.items()}
 
     def joined(self, name: str) -> np.ndarray:
         """A field of all trees' nodes."""

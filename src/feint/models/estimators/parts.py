@@ -73,10 +73,22 @@ class Parts:
 
     def flow(self, names: list[Any]) -> Flow:
         """Where each of x's columns goes."""
-        trees = self.ensemble
-        return Flow(
-            self.steps, names, trees.categorical if isinstance(trees, ensembles.Ensemble) else []
-        )
+        if isinstance(trees := self.ensemble, ensembles.Ensemble):
+            return Flow(self.steps, names, trees.categorical, trees.categories)
+        return Flow(self.steps, names, [], {})
+
+    def categories(self, frame: Any) -> dict[int, list[Any]]:
+        """The values that the model knows in each of a frame's columns of categories."""
+        known = self.flow(list(frame)).categories
+        if self.steps or known_as(self.core) not in boosters.READERS:
+            return known
+        known |= boosters.named_categories(self.core, frame)
+        if isinstance(self.ensemble, ensembles.Ensemble):
+            # Without names, the trees' codes are the numbers in the column itself.
+            for place, codes in self.ensemble.codes.items():
+                if place < frame.shape[1] and frame.dtypes.iloc[place].kind in "fiu":
+                    known.setdefault(place, codes)
+        return known
 
     def encoded(self, names: list[Any]) -> Encoded:
         return self.flow(names).encoded

@@ -36,7 +36,7 @@ class Flow:
     Attributes:
         encoded: The columns that are taken for categories, each with the values that are
             accepted, or `None` if any is.
-        categories: The values that an encoder was fitted on, by column.
+        categories: The values that an encoder or the classifier was fitted on, by column.
         filled: The columns whose missing values are filled in from other columns.
         text: The columns that are read as free text.
         unknown: The steps and settings that could do anything, each in a few words.
@@ -44,7 +44,14 @@ class Flow:
         mixes: Whether some feature is a mixture of columns, as after PCA.
     """
 
-    def __init__(self, steps: list[Any], names: list[Any], categorical: list[int]) -> None:
+    def __init__(
+        self,
+        steps: list[Any],
+        names: list[Any],
+        categorical: list[int],
+        known: dict[int, list[Any]],
+    ) -> None:
+        """The classifier splits the `categorical` features, and has `known` values for some."""
         self.encoded: dict[int, Any] = {}
         self.categories: dict[int, Any] = {}
         self.filled: set[int] = set()
@@ -60,6 +67,14 @@ class Flow:
         self.features = features = self._chain(steps, features)
         for place in categorical:
             self._encode(features[place] if place < len(features) else _blend(features), None)
+        for place, values in known.items():
+            if place < len(features) and features[place].copy:
+                self.categories[min(features[place].sources)] = values
+
+    @property
+    def used(self) -> frozenset[int]:
+        """The columns that reach the classifier."""
+        return _blend(self.features).sources
 
     def _chain(self, steps: list[Any], features: list[_Feature]) -> list[_Feature]:
         for step in steps:

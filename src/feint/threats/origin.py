@@ -1,0 +1,45 @@
+"""Where a table's rules were inferred from."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from feint.errors import InputError
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What `Columns.of` saw and was told.
+
+    Attributes:
+        scaled: The columns whose scale was inferred, or would be if they could move.
+        listed: The columns that the user called categories, each with any list of them.
+        moves: What the user said of which way columns may move.
+        file: The name of the file that the rows are from.
+        under_test: Whether they are the rows to be attacked, and not a reference of their own.
+        guessed: The columns that never vary in the rows, and move on a guess at their range.
+    """
+
+    rows: int
+    scaled: frozenset[Hashable] = frozenset()
+    listed: Mapping[Hashable, Any] = field(default_factory=dict)
+    moves: Mapping[Hashable, str] = field(default_factory=dict)
+    file: str | None = None
+    under_test: bool = False
+    guessed: tuple[Hashable, ...] = ()
+
+    def __str__(self) -> str:
+        if self.under_test:
+            return f"the {self.rows:,} rows under test"
+        if self.file is not None:
+            return f"the {self.rows:,} rows of {self.file}"
+        return f"the {self.rows:,} reference rows"
+
+
+def check_several_classes(labels: Any) -> None:
+    """Rows of one class span less than real ones do, which makes eps buy too little."""
+    if labels is not None and len(labels) and (labels == labels[0]).all():
+        raise InputError(
+            "The rows under test are all of one class, so their ranges would understate what an "
+            "attacker can write. Give the threat domain=feint.Columns.of(training_data)."
+        )
