@@ -33,7 +33,15 @@ def test_class_folders_go_in_sorted_order_without_clutter(tmp_path):
 @pytest.mark.parametrize(
     ("folders", "model", "expected"),
     [
-        ("2 10", {}, [2, 10]),
+        ("0 1 2", {}, [0, 1, 2]),
+        ("00 01 02 03 04 05 06 07 08 09 10", {}, list(range(11))),
+        ("7", {}, [7]),
+        ("0 1 2 3 4 5 6 7 8 9 10", {}, "'10' may be the model's output 10, but it is output 2"),
+        ("01 02", {}, "--classes"),
+        ("0 2 5", {}, "--classes"),
+        ("1 2", {"class_names": ["LABEL_0", "LABEL_1", "LABEL_2"]}, "--classes"),
+        ("1 2", {"class_names": ["tench", "goldfish", "shark"]}, [1, 2]),
+        ("2 10", {"flat": True}, [2, 10]),
         ("00002 00010", {"classes": [2, 5, 10]}, [2, 10]),
         ("2 10", {"class_names": ["1", "10", "2"]}, [2, 1]),
         ("cat Sea_lion", {"class_names": ["sea lion, seal", "dog", "cat"]}, [2, 0]),
@@ -60,17 +68,48 @@ def test_a_labels_file_names_images_as_people_write_them(tmp_path):
     (tmp_path / "credits.csv").write_text("file,author\n")
     labels = tmp_path / "labels.csv"
     labels.write_text("Target;Label;File\n1;5;C:\\images\\c.png\n2;6;007\n3;7;a.png\n")
+    with pytest.raises(InputError, match=r"left out: 'images/unlisted.png'"):
+        open_data(tmp_path)
+    assert "unlisted.png" in open_data(labels).findings[0]
+    (tmp_path / "images/unlisted.png").unlink()
     for path in (tmp_path, labels):
         data = open_data(path, shape=(3, 4, 6))
         assert levels(data) == [2, 1, 0] and data.names[1] == "images/007.png"
         assert data.y.tolist() == [5, 6, 7] and data.targets.tolist() == [1, 2, 3]
-        assert "unlisted.png" in data.findings[0]
     for text, message in (("b.png,1", "Row 2 .*'b.png'"), ("a.png,1\na,2", "as row 2 does")):
         labels.write_text(f"file,label\n{text}\n")
         with pytest.raises(InputError, match=message):
             open_data(tmp_path)
-    labels.rename(tmp_path / "labels.txt").write_text("a.png 3\nc.png 4\n")
-    assert open_data(tmp_path).y.tolist() == [3, 4]
+    labels.rename(tmp_path / "labels.txt").write_text("a.png 3\nc.png 4\n007.png 5\n")
+    assert open_data(tmp_path).y.tolist() == [3, 4, 5]
+
+
+def test_without_labels_every_image_is_read(tmp_path):
+    fill(tmp_path, "data/a/deep/1.JPEG", "data/a/2.png", "data/cover.png", "elsewhere/3.png")
+    (tmp_path / "data/linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "data/a/LICENSE").write_text("Free to use")
+    data = read_images(tmp_path / "data")
+    assert sorted(levels(data)) == [0, 1, 2, 3] and "'a/LICENSE'" in data.findings[0]
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+@pytest.mark.parametrize("name", ["b/2.HEIC", "b/no suffix", "b/2.png_large", "2.ico", "link"])
+def test_images_that_would_be_passed_over_are_named(tmp_path, name, labelled):
+    fill(tmp_path, "a/1.png", "b/1.png", name)
+    if name == "link":
+        (tmp_path / name).unlink()
+        (tmp_path / name).symlink_to(tmp_path / "unmounted")
+    elif name.endswith("HEIC"):
+        (tmp_path / name).write_bytes(b"\0\0\0\x18ftypheic")
+    with pytest.raises(InputError, match=f"'{name}'"):
+        open_data(tmp_path, labelled=labelled)
+
+
+def test_further_pages_of_a_file_get_a_finding(tmp_path):
+    first, second = (Image.new("L", (6, 4), level) for level in (1, 2))
+    first.save(tmp_path / "stack.tif", save_all=True, append_images=[second])
+    data = read_images(tmp_path)
+    assert levels(data) == [1] and "several frames" in data.findings[0]
 
 
 def test_only_the_sampled_images_are_decoded_and_a_damaged_one_is_named(tmp_path):
@@ -119,7 +158,7 @@ def test_images_are_laid_out_as_the_model_needs(tmp_path):
 def test_grey_and_colour_mix_but_sizes_need_a_choice(tmp_path):
     fill(tmp_path, "1.png", mode="L")
     assert read_images(tmp_path).x.shape == (1, 1, 4, 6)
-    fill(tmp_path, "10.png", "2.png", "masks/1.png")
+    fill(tmp_path, "10.png", "2.png")
     data = read_images(tmp_path)
     assert data.names == ["1.png", "2.png", "10.png"] and data.x.shape == (3, 3, 4, 6)
     fill(tmp_path, "3.png", size=(5, 5))

@@ -47,8 +47,7 @@ def read_arrays(path: Path, request: Request) -> Data:
     fields |= {"rows": rows, "total": total, "findings": request.findings}
 
     is_matrix = len(stored.shape) == 2 and (stored.dtype != np.uint8 or bool(request.columns))
-    for_estimator = request.flat or request.columns is not None
-    if not (is_matrix and for_estimator and total * stored.shape[1] <= limits.TABLE_CELLS):
+    if not (is_matrix and request.for_estimator and total * stored.shape[1] <= limits.TABLE_CELLS):
         x, layout = shaped(stored.take(rows), stored.name, request, written_axis)
         return Data(x=x, kind="images" if layout else "array", layout=layout, **fields)
     reference, _ = shaped(stored.take(), stored.name, request)

@@ -8,7 +8,7 @@ from typing import Any
 from feint.errors import InputError
 from feint.files.data import limits, listed
 from feint.files.data.labels import Matching
-from feint.files.data.pictures import SUFFIXES, read_pictures
+from feint.files.data.pictures import SUFFIXES, may_be_image, read_pictures
 from feint.files.data.records import Data, Request
 from feint.files.data.sheets import Sheet
 from feint.files.data.spelling import name_key
@@ -54,6 +54,20 @@ class Folder:
                 self.folders += [] if prefix else [name]
                 self._walk(path / name, f"{prefix}{name}/", above | {real})
 
+    def check_readable(self) -> None:
+        """Refuses a folder that holds images which Feint would pass over."""
+        paths = {name: self.path / name for name in self.others}
+        if broken := [name for name, path in paths.items() if not path.exists()]:
+            raise InputError(
+                f"{self.path} has links that lead nowhere: {listing(broken)}. Any images behind "
+                "them would be left out. Mend the links, or remove them."
+            )
+        if unread := [name for name, path in paths.items() if may_be_image(path)]:
+            raise InputError(
+                f"{self.path} has images that would be left out: {listing(unread)}. Feint reads "
+                f"{', '.join(SUFFIXES)}. Convert or rename them, or move them away."
+            )
+
     def labels_file(self) -> Path | None:
         """A table that is named as one, or else the only table where images lie beside it."""
         files = [self.path / name for name in self.others if "/" not in name]
@@ -73,16 +87,23 @@ class Folder:
 
 
 def read_folder(folder: Folder, request: Request, sheet: Sheet | None = None) -> Data:
+    """All of a folder's images, or those that `sheet` lists."""
+    is_whole = sheet is None
+    if is_whole:
+        folder.check_readable()
     if not folder.images:
         raise InputError(f"{folder.path} holds no images ({', '.join(SUFFIXES)}).")
-    if sheet is None and request.labelled and (file := folder.labels_file()):
+    if is_whole and request.labelled and (file := folder.labels_file()):
         sheet = open_sheet(file, request, listed.HEADINGS)
+    names = folder.images
     if sheet is not None:
         place = listed.file_column(sheet) or 0
-        names = listed.listed_images(folder.path, folder.images, sheet, place, request)
-    else:
-        loose = [name for name in folder.images if "/" not in name]
-        names = folder.images if request.labelled else loose or folder.images
+        names = listed.listed_images(folder.path, folder.images, sheet, place)
+        _account_for_unlisted(folder, names, sheet, is_whole, request)
+    elif others := [name for name in folder.others if "/" in name]:
+        request.findings.append(
+            f"{len(others):,} files were left out as not images, such as {others[0]!r}."
+        )
     rows = request.sample(len(names))
     labels: dict[str, Any] = {"y": None, "class_names": request.class_names}
     if request.labelled and sheet is not None:
@@ -103,9 +124,53 @@ def read_folder(folder: Folder, request: Request, sheet: Sheet | None = None) ->
     )
 
 
+def _account_for_unlisted(
+    folder: Folder, names: list[str], sheet: Sheet, is_whole: bool, request: Request
+) -> None:
+    """Naming the table as the data chooses its images. Naming the folder asks for all."""
+    taken = set(names)
+    unlisted = [name for name in folder.images if name not in taken]
+    if unlisted and is_whole:
+        raise InputError(
+            f"{sheet.path.name} does not list {len(unlisted):,} of the images, which would be left "
+            f"out: {listing(unlisted)}. List them, or give {sheet.path} as the data to take only "
+            "those that it lists."
+        )
+    if unlisted:
+        request.findings.append(
+            f"{len(unlisted):,} images were left out, since {sheet.path.name} does not list them, "
+            f"such as {unlisted[0]!r}."
+        )
+
+
 def _natural(name: str) -> tuple[list[Any], str]:
     parts = re.split(r"([0-9]+)", name.casefold())
     return [int(part) if at % 2 else part for at, part in enumerate(parts)], name
+
+
+def _check_order(folder: Folder, matching: Matching, request: Request) -> None:
+    """A folder's number may be its output, or ImageFolder may have sorted it as text."""
+    by_text = sorted(folder.folders)
+    labels = matching(by_text).tolist()
+    # transformers calls classes LABEL_0 and so on until it is given their names.
+    has_names = any(not re.fullmatch(r"LABEL_\d+", name) for name in request.class_names or ())
+    is_settled = request.classes is not None or request.flat or has_names or len(labels) == 1
+    if is_settled or labels == list(range(len(labels))) or not matching.are_numbers:
+        return
+    place = next(place for place, label in enumerate(labels) if label != place)
+    raise InputError(
+        f"The class folders in {folder.path} are numbers, whose order is ambiguous: "
+        f"{by_text[place]!r} may be the model's output {labels[place]}, but it is output {place} "
+        "for torchvision's ImageFolder, which sorts names as text. Give the label of each of the "
+        f"model's outputs with --classes: {_joined(labels)} for ImageFolder's order, or 0,1,2 and "
+        "so on up to the last if a folder's number is its output. Or add a labels.csv with the "
+        "columns file and label, where each label is the number of an output."
+    )
+
+
+def _joined(labels: list[int]) -> str:
+    shown = ",".join(map(str, labels[:50]))
+    return f"{shown},..." if len(labels) > 50 else shown
 
 
 def _of_folders(folder: Folder, rows: Any, request: Request) -> dict[str, Any]:
@@ -120,10 +185,7 @@ def _of_folders(folder: Folder, rows: Any, request: Request) -> dict[str, Any]:
             f"path of one, such as {folder.path / folder.folders[0]}."
         )
     matching = Matching(folder.folders, request, str(folder.path), folders=True)
+    _check_order(folder, matching, request)
     request.findings.extend(matching.findings)
-    if others := [name for name in folder.others if "/" in name]:
-        request.findings.append(
-            f"{len(others):,} files were left out as not images, such as {others[0]!r}."
-        )
     y = matching(folder.images[row].partition("/")[0] for row in rows)
     return {"y": y, "class_names": matching.class_names}

@@ -24,6 +24,7 @@ class Matching:
 
     Attributes:
         class_names: What to call each class, where there is more to say than its label.
+        are_numbers: Whether all the file's labels are.
         findings: What had to be assumed.
     """
 
@@ -36,13 +37,14 @@ class Matching:
         self._classes = classes or list(range(len(names)))
         by_label, by_name = _indices(self._classes, names)
         numbers = [_number(label) for label in found]
+        self.are_numbers = None not in numbers
         # A hub model trained on folders has their names, and "10" sorts before "2".
         indices = (by_name, by_label) if folders else (by_label, by_name)
         for index in indices:
             if all(matches := [index[label] for label in found]):
                 self._labels = dict(zip(found, map(self._only, found, matches), strict=True))
                 return
-        if None not in numbers and not self._classes:
+        if self.are_numbers and not self._classes:
             self._labels = dict(zip(found, map(self._whole, found, numbers), strict=True))
             return
         if set(numbers) == {-1, 1} and self._classes == [0, 1]:

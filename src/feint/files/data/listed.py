@@ -43,9 +43,7 @@ def listed_labels(sheet: Sheet, files: int, rows: Any, request: Request) -> dict
     return sheet_labels(sheet, [label, target], rows, request)
 
 
-def listed_images(
-    folder: Path, images: list[str], sheet: Sheet, place: int, request: Request
-) -> list[str]:
+def listed_images(folder: Path, images: list[str], sheet: Sheet, place: int) -> list[str]:
     """The image for each row. Only the folder's own images are ever named."""
     exact, index = set(images), dict[str, list[str]]()
     rows: dict[str, int] = {}
@@ -67,11 +65,6 @@ def listed_images(
                 f"{sheet.where(place, row)} names {found[0]!r}, as row "
                 f"{sheet.rows[rows[found[0]]]} does. Keep one of them."
             )
-    if unlisted := [name for name in images if name not in rows]:
-        request.findings.append(
-            f"{len(unlisted):,} images were left out, since {sheet.path.name} does not list them, "
-            f"such as {unlisted[0]!r}."
-        )
     return list(rows)
 
 

@@ -61,7 +61,8 @@ def open_data(
         shape: One sample's shape as the model takes it, with `None` for a free axis.
         channel_axis: 1 if the model takes channels first, -1 if last.
         resizing: `size` as (height, width), and any of `crop_share`, `keep_aspect` and
-            `interpolation`. An image that has the size already is left as it is.
+            `interpolation`, or else `resize`, a function from one Pillow image to another. An
+            image that has the size already is left as it is.
         columns: The names of the features that the model was fitted on.
         classes, class_names: The model's own labels (by default 0, 1, 2...), and their names.
         encoded: Given the column names, finds the model's categories by position, as
@@ -112,8 +113,7 @@ def open_data(
 def read_images(path: str | os.PathLike[str], **options: Any) -> Data:
     """Images without labels, from an array file, one image, or a folder in natural order.
 
-    Where a folder has images of its own, those in its subfolders are left out. The options are
-    those of `open_data`.
+    The options are those of `open_data`.
     """
     data = open_data(path, labelled=False, **options)
     if data.kind != "images":

@@ -21,16 +21,38 @@ SUFFIXES = (
 )
 # Pillow goes by content, and hands some other formats to outside programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
+_OTHER_SUFFIXES = (
+    *(".avif", ".heic", ".heif", ".hif", ".jxl", ".jp2", ".j2k", ".jpx", ".tga", ".pcx", ".psd"),
+    *(".svg", ".exr", ".hdr", ".dcm", ".dicom", ".nii", ".nii.gz", ".fits", ".pam", ".pfm"),
+    *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2", ".raw"),
+)
+_TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".xml", ".md", ".html")
 _GREY = ("1", "L", "LA", "I", "F")
 _BATCH_BYTES = 2**25
 _THREADED_PIXELS = 128 * 128
 _DEEP = "16-bit images were rounded to 8 bits, with 65,535 as white."
+_FRAMES = "Some image files hold several frames or pages. The first of each was taken."
 _SEE_THROUGH = "Some images are partly transparent. Their alpha channel was left out."
 
 
 def read_image(path: str | os.PathLike[str], *, grey: bool = False) -> np.ndarray:
     """An upright image in uint8: (height, width, 3) in RGB, or with `grey` (height, width)."""
     return np.array(decode(Path(path), set()).convert("L" if grey else "RGB"))
+
+
+def may_be_image(path: Path) -> bool:
+    """Whether a file with none of the `SUFFIXES` is an image even so, by its name or content."""
+    name = path.name.lower()
+    if name.endswith(_OTHER_SUFFIXES):
+        return True
+    if name.endswith(_TEXT_SUFFIXES) or not path.is_file():
+        return False
+    with limits.reading(path, "a file"), path.open("rb") as file:
+        try:
+            Image.open(file)  # This reads the header alone.
+        except Exception as error:
+            return isinstance(error, Image.DecompressionBombError)
+    return True
 
 
 def read_pictures(paths: list[Path], request: Request) -> tuple[np.ndarray, Layout]:
@@ -85,6 +107,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 def decode(path: Path, notes: set[str]) -> Image.Image:
     """An upright image of 8 bits a channel."""
     with _opened(path) as image:
+        if image.format != "MPO" and getattr(image, "is_animated", False):  # MPO holds previews.
+            notes.add(_FRAMES)
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode == "F" or image.mode.startswith("I"):

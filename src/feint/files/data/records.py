@@ -42,6 +42,10 @@ class Request:
             return None
         return math.prod(filter(None, self.shape))
 
+    @property
+    def for_estimator(self) -> bool:
+        return self.flat or self.columns is not None
+
     def sample(self, total: int) -> np.ndarray:
         """The places of the samples to take, in file order."""
         if self.limit is None or self.limit >= total:
@@ -52,7 +56,7 @@ class Request:
         """How the model takes images that have this shape of their own."""
         shape = self.shape if self.columns is None else (len(self.columns),)
         own = (height, width, channels)
-        return Layout.of(own, shape, self.channel_axis, self.resizing, self.flat)
+        return Layout.of(own, shape, self.channel_axis, self.resizing, self.for_estimator)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from feint import spill
 from feint.errors import InputError
-from feint.files.data.layout import MODES, Layout
+from feint.files.data.layout import MODES, Layout, is_row
 from feint.files.data.records import Request
 from feint.files.data.stored import spans
 
@@ -39,23 +40,33 @@ def shaped(
 
     pictures = x[..., None] if x.ndim == 3 else np.moveaxis(x, axis, -1)
     height, width, channels = pictures.shape[1:]
-    layout = request.layout(height, width, channels)
+    # Channels come first only in arrays that were saved for such a model, so they stay first.
+    as_planes = axis == 1 and channels > 1 and (request.for_estimator or is_row(request.shape))
+    asked = replace(request, flat=True) if as_planes else request
+    layout = asked.layout(height, width, channels)
     request.findings.extend(layout.changes({(height, width, channels)}))
-    fits = (layout.height, layout.width, layout.channels) == (height, width, channels)
-    if layout.order == "row" and axis == 1 and channels > 1 and fits:
-        return _reshaped(x, name, request), None  # The model was fitted on x.reshape(len(x), -1).
+    if as_planes and layout.channels > 1:
+        planes = _arranged(pictures, replace(layout, order="first"))
+        return _reshaped(planes, name, request), None
+    return _arranged(pictures, layout), layout
+
+
+def _arranged(pictures: np.ndarray, layout: Layout) -> np.ndarray:
+    fits = pictures.shape[1:] == (layout.height, layout.width, layout.channels)
     if fits and (arranged := layout.arrange(pictures)).flags.c_contiguous:
-        return arranged, layout
+        return arranged
 
     def convert(rows: np.ndarray) -> np.ndarray:
         return layout.arrange(rows if fits else np.stack([layout.fit_array(row) for row in rows]))
 
-    return _each(pictures, layout.shape, x.dtype, convert), layout
+    return _each(pictures, layout.shape, pictures.dtype, convert)
 
 
 def _channel_axis(x: np.ndarray, request: Request) -> int | None:
     """Where the array's own channels are, if it holds images: -1 also if they have no axis."""
     own, wanted = x.shape[1:], request.shape
+    if is_row(wanted) and not is_row(own):
+        wanted = (request.features,)
     if len(own) == 2:
         as_it_is = wanted is not None and len(wanted) == 2 and _fits(own, wanted)
         asked = request.resizing is not None or (wanted is not None and len(wanted) == 3)
@@ -81,13 +92,13 @@ def _fits(own: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
 def _reshaped(x: np.ndarray, name: str, request: Request) -> np.ndarray:
     """Only where values keep their order: to or from rows, or by axes of length 1."""
     own, wanted = x.shape[1:], request.shape
-    if request.flat or request.columns is not None:
+    if request.for_estimator:
         wanted = (request.features or math.prod(own),)
     if wanted is None or _fits(own, wanted):
         return x
     long = [[size for size in shape if size != 1] for shape in (own, wanted)]
     if math.prod(own) == (request.features or wanted[0]) and None not in wanted:
-        if long[0] == long[1] or len(wanted) == 1:
+        if long[0] == long[1] or is_row(wanted):
             return x.reshape(len(x), *wanted)  # type: ignore[arg-type]
         if len(own) == 1:
             request.findings.append(f"Rows of {own[0]:,} values were reshaped to {wanted}.")
