@@ -94,28 +94,22 @@ def test_a_pickled_estimator_loads_with_trust(tmp_path, compress):
     assert "pipeline" in refusal(path, trust=True, mean=0.5)
 
 
-def test_skops_needs_trust_only_for_types_that_it_cannot_vouch_for(tmp_path):
+def test_skops_needs_trust_for_every_type_that_skops_does_not_trust(tmp_path):
     path, linear = tmp_path / "model.skops", LogisticRegression(max_iter=500).fit(X, Y)
     skops.io.dump(linear, path)
     assert np.array_equal(feint.load_model(path).coef_, linear.coef_)
-    for model in (
-        RandomForestClassifier(2),
-        HistGradientBoostingClassifier(max_iter=2),
-        KNeighborsClassifier(),
+    for model, part in (
+        (RandomForestClassifier(2), "_tree.Tree"),
+        (HistGradientBoostingClassifier(max_iter=2), "TreePredictor"),
+        (KNeighborsClassifier(), "KDTree"),
+        (xgboost.XGBClassifier(n_estimators=2, n_jobs=1), "Booster"),
     ):
         skops.io.dump(model.fit(X, Y), path)
-        assert (feint.load_model(path).predict(X) == model.predict(X)).all()
+        assert part in refusal(path) and "--trust" in refusal(path, trust="no")
+        assert (feint.load_model(path, trust=True).predict(X) == model.predict(X)).all()
     skops.io.dump(make_pipeline(FunctionTransformer(copy.copy), linear).fit(X, Y), path)
     assert "copy.copy" in refusal(path) and "--trust" in refusal(path)
     assert (feint.load_model(path, trust=True).predict(X) == linear.predict(X)).all()
-
-
-@pytest.mark.parametrize("field", ["children_left", "children_right", "feature"])
-def test_a_skops_tree_that_points_outside_itself_is_refused(tmp_path, field):
-    model = RandomForestClassifier(2).fit(X, Y)
-    getattr(model.estimators_[1].tree_, field)[0] = 10**6
-    skops.io.dump(model, tmp_path / "model.skops")
-    assert "point outside" in refusal(tmp_path / "model.skops")
 
 
 @pytest.mark.parametrize("trust", [False, True])
@@ -183,6 +177,20 @@ def test_saved_networks_take_any_batch_with_gradients(tmp_path, form):
         for model in (copy.deepcopy(shipped(opened.model)), network)
     )
     assert torch.equal(ours.attempt, theirs.attempt) and not torch.equal(ours.attempt, IMAGES)
+
+
+class Levels(nn.Module):
+    def forward(self, x):
+        return (x / 255).flatten(1)[:, :3]
+
+
+def test_a_program_that_was_exported_for_uint8_gets_uint8(tmp_path):
+    levels = (255 * IMAGES).to(torch.uint8)
+    torch.export.save(torch.export.export(Levels(), (levels[:2],)), tmp_path / "model.pt2")
+    model = feint.load_model(tmp_path / "model.pt2", trust=True)
+    result = feint.attack(model, levels, None, feint.Linf(1.0))
+    torch.testing.assert_close(torch.as_tensor(result.clean_scores), Levels()(levels))
+    assert result.success.all()
 
 
 def test_a_program_exported_in_training_mode_is_flagged(tmp_path):

@@ -9,7 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from feint.errors import InputError
+from feint.files.data.layout import unknown_order
 from feint.files.models.opened import Shape
+
+EIGHT_BIT = "The model takes 8-bit values. Feint gives it 255 times its inputs in [0, 1], rounded."
 
 
 def fit(x: Tensor, shape: Shape | None) -> Tensor:
@@ -29,8 +32,11 @@ def fit(x: Tensor, shape: Shape | None) -> Tensor:
             return grey
     given, wanted = ([size or 0 for size in sizes if size != 1] for sizes in (x.shape[1:], shape))
     flattened = {len(given), len(wanted)} == {1, 2} and math.prod(given) == math.prod(wanted)
-    if given == wanted or flattened:
+    is_colour_for_row = len(given) == 3 and wanted == [math.prod(given)]
+    if given == wanted or flattened or (is_colour_for_row and given[0] <= 4 < given[-1]):
         return x.reshape(len(x), *(size or -1 for size in shape))
+    if is_colour_for_row:
+        raise unknown_order(wanted[0])
     raise InputError(
         f"The model takes samples shaped {str(shape).replace('None', 'any')}, and these are shaped "
         f"{tuple(x.shape[1:])}. Resize or reshape them to that."
@@ -42,6 +48,14 @@ def _fits(x: Tensor, shape: Shape) -> bool:
     return len(sizes) == len(shape) and all(
         wanted in (None, size) for size, wanted in zip(sizes, shape, strict=True)
     )
+
+
+def in_levels(x: Tensor) -> Tensor:
+    """Values in [0, 1] as uint8. Whole numbers are levels already."""
+    levels = (255 * x).round() if x.is_floating_point() else x
+    if len(x) and (levels.min() < 0 or levels.max() > 255):
+        raise InputError(f"{EIGHT_BIT} Pass uint8 images, or divide these by 255.")
+    return levels.to(torch.uint8)
 
 
 def filled(x: Tensor, size: int) -> Tensor:

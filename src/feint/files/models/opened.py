@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from feint.errors import InputError
+from feint.files.data.layout import is_row
 from feint.models.estimators import Parts
 from feint.models.kinds import recognise
 
@@ -24,8 +25,7 @@ class Opened:
         model: Ready for `feint.evaluate`.
         shape: One sample's shape, with `None` for a free axis. `None` if unknown.
         channel_axis: 1 or -1, in a batch of images.
-        resizing: A hub model's own geometry: `size` (height, width), `crop_share`, `keep_aspect`
-            and `interpolation`. An image is resized to `size / crop_share`, and its centre is kept.
+        resizing: A hub model's `size` (height, width), and its library's own `resize`.
         columns: The names of the features that it was fitted on.
         findings: What Feint noticed while reading it, in sentences.
     """
@@ -59,7 +59,7 @@ def described(model: Any, findings: tuple[str, ...] = ()) -> Opened:
 
 
 def _channel_axis(shape: Shape | None) -> int | None:
-    if shape is None or len(shape) != 3:
+    if shape is None or len(shape) != 3 or is_row(shape):
         return None
     return 1 if shape[0] in _CHANNELS else -1 if shape[-1] in _CHANNELS else None
 

@@ -8,7 +8,6 @@ import torch
 
 from feint.errors import InputError
 from feint.files.models.opened import Opened, described, need, reading, require_trust
-from feint.files.models.vouching import check_indices, unvouched
 
 BUILD = (
     "Write a function that builds the network, calls its load_state_dict(weights) and returns it, "
@@ -51,11 +50,12 @@ def open_skops(path: Path, trust: bool) -> Opened:
     skops = need("skops.io", "skops")
     with reading(path, "a skops file"):
         types = skops.get_untrusted_types(file=path)
-        if unknown := unvouched(types):
-            require_trust(path, trust, f"holds types that could run code ({', '.join(unknown)})")
-        if trust:
-            return _model_in(path, skops.load, path, trusted=types)
-        return _model_in(path, lambda: check_indices(skops.load(path, trusted=types)))
+        if types:
+            reason = "which could run code or crash the process"
+            require_trust(
+                path, trust, f"holds types that skops does not trust ({', '.join(types)}), {reason}"
+            )
+        return _model_in(path, skops.load, path, trusted=types)
 
 
 def _model_in(path: Path, load: Any, *arguments: Any, **options: Any) -> Opened:

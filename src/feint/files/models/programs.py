@@ -10,7 +10,16 @@ import torch
 from torch import Tensor, fx, nn
 
 from feint.errors import InputError
-from feint.files.models.batches import InChunks, Rebuilt, agree, fit, free_batch, probes
+from feint.files.models.batches import (
+    EIGHT_BIT,
+    InChunks,
+    Rebuilt,
+    agree,
+    fit,
+    free_batch,
+    in_levels,
+    probes,
+)
 from feint.files.models.opened import reading, require_trust
 from feint.files.models.pickles import RUNS_CODE
 from feint.models.borrowing import seeded
@@ -64,6 +73,8 @@ class Exported(Rebuilt, Foreign):
             self.sample_shape = tuple(shape)
             self.program: nn.Module = _Scores(program)
             notes = [_TRAINING] if any(map(_is_training, program.graph.nodes)) else []
+            self._eight_bit = example.dtype == torch.uint8
+            notes += [EIGHT_BIT] if self._eight_bit else []
             if size is not None:
                 chunks = InChunks(self.program, size)
                 freed = _for_any_batch(program, chunks, example)
@@ -72,6 +83,7 @@ class Exported(Rebuilt, Foreign):
         self.notes = self.feint_notes = tuple(notes)
 
     def forward(self, x: Tensor) -> Tensor:
+        x = in_levels(x) if self._eight_bit else x
         # A program's views assume the memory layout that it was traced with.
         return self.program(fit(x, self.sample_shape).contiguous())
 
