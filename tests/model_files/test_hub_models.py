@@ -13,10 +13,15 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import feint
+from feint.files.data import open_data, read_images
 from feint.files.models import open_model
 
 PICTURE = np.random.default_rng(0).integers(256, size=(16, 16, 3), dtype=np.uint8)
 X = torch.tensor(PICTURE).permute(2, 0, 1)[None] / 255
+PHOTOS = [
+    np.random.default_rng(1).integers(256, size=(*size, 3), dtype=np.uint8)
+    for size in ((37, 54), (45, 30), (9, 9))
+]
 MEAN, STD = (0.1, 0.2, 0.3), (0.4, 0.5, 0.6)
 
 
@@ -31,25 +36,73 @@ def saved(folder, processor=None, kind="ViTForImageClassification", **changes):
     return network
 
 
+def needs(opened):
+    return {name: getattr(opened, name) for name in ("shape", "channel_axis", "resizing")}
+
+
+def scores_of_photos(opened, folder):
+    """From image files to scores, as the command goes."""
+    folder.mkdir(exist_ok=True)
+    for place, photo in enumerate(PHOTOS):
+        Image.fromarray(photo).save(folder / f"{place}.png")
+    x = read_images(folder, **needs(opened)).x
+    return pickle.loads(cloudpickle.dumps(opened.model))(torch.tensor(x) / 255)
+
+
+SQUARE = {"height": 16, "width": 16}
+
+
 @pytest.mark.parametrize(
-    ("name", "settings", "share", "keep_aspect"),
+    ("name", "settings"),
     [
-        ("ViT", {"size": 16, "image_mean": MEAN, "image_std": STD}, 1, False),
-        ("ConvNext", {"size": {"shortest_edge": 16}, "crop_pct": 0.8}, 0.8, True),
-        ("MobileViT", {"size": {"shortest_edge": 32}, "crop_size": 16}, 0.5, True),
+        ("ViT", {"size": 16, "image_mean": MEAN, "image_std": STD}),
+        ("ViT", {"size": 16, "resample": 0}),
+        ("ViT", {"size": 16, "resample": 1}),
+        ("ConvNext", {"size": {"shortest_edge": 16}, "crop_pct": 0.8}),
+        ("MobileViT", {"size": {"shortest_edge": 31}, "crop_size": 16}),
+        ("Perceiver", {"size": SQUARE, "crop_size": {"height": 20, "width": 20}}),
+        ("EfficientNet", {"size": SQUARE}),
+        ("DeiT", {"size": {"height": 12, "width": 25}, "crop_size": SQUARE}),
+        ("Bit", {"do_resize": False, "crop_size": SQUARE}),
     ],
 )
-def test_transformers_models_bring_their_preprocessing(
-    tmp_path, name, settings, share, keep_aspect
-):
+def test_transformers_models_score_photos_as_their_library_does(tmp_path, name, settings):
     processor = getattr(transformers, f"{name}ImageProcessor")(**settings)
     network, opened = saved(tmp_path, processor), open_model(f"hf:{tmp_path}")
     assert (opened.shape, opened.class_names) == ((3, 16, 16), ["cat", "dog"])
-    geometry = {"size": (16, 16), "crop_share": share, "keep_aspect": keep_aspect}
-    assert geometry.items() <= opened.resizing.items()
-    inputs = processor(Image.fromarray(PICTURE), do_resize=False, return_tensors="pt")
-    model = pickle.loads(cloudpickle.dumps(opened.model))
-    torch.testing.assert_close(model(X), network(**inputs).logits)
+    inputs = processor([Image.fromarray(photo) for photo in PHOTOS], return_tensors="pt")
+    scores = scores_of_photos(opened, tmp_path / "photos")
+    torch.testing.assert_close(scores, network(**inputs).logits)
+
+
+def test_arrays_are_resized_as_files_are_and_the_models_own_size_is_kept(tmp_path):
+    saved(tmp_path, transformers.ConvNextImageProcessor(size={"shortest_edge": 16}, resample=0))
+    opened, path = open_model(tmp_path), tmp_path / "x.npy"
+
+    def read(x):
+        np.save(path, x[None])
+        return open_data(path, labelled=False, **needs(opened))
+
+    np.testing.assert_allclose(read(PHOTOS[0] / 255).x, read(PHOTOS[0]).x / 255, atol=1e-6)
+    with pytest.raises(feint.InputError, match="without normalisation"):
+        read(PHOTOS[0] / 127 - 1)
+    data = read(PICTURE)
+    assert (data.x[0] == PICTURE.transpose(2, 0, 1)).all() and "not cropped" in data.findings[0]
+
+
+def test_a_processor_that_gives_no_one_size(tmp_path):
+    saved(tmp_path, transformers.ViTImageProcessor(do_resize=False))
+    opened = open_model(tmp_path)
+    assert (opened.shape, opened.resizing) == ((3, None, None), None)
+    saved(tmp_path, transformers.BitImageProcessor(size=16, do_center_crop=False))
+    with pytest.raises(feint.InputError, match="37 by 54 pixels to 16 by 23"):
+        scores_of_photos(open_model(tmp_path), tmp_path / "photos")
+
+
+def test_a_multi_label_model_is_refused(tmp_path):
+    saved(tmp_path, problem_type="multi_label_classification")
+    with pytest.raises(feint.InputError, match="multi_label"):
+        feint.load_model(tmp_path)
 
 
 def test_a_model_without_a_trained_head_is_refused(tmp_path):
@@ -69,22 +122,44 @@ def test_a_models_own_code_never_runs(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def saved_by_timm(folder, **changes):
+    network = timm.create_model("test_resnet", num_classes=2).eval()
+    for weight in network.parameters():  # Its blocks start at zero, which hides the pixels.
+        torch.nn.init.normal_(weight, std=0.3, generator=torch.Generator().manual_seed(0))
+    save_file(network.state_dict(), folder / "model.safetensors")
+    config = {"input_size": [3, 16, 16], "crop_pct": 0.9, "interpolation": "bicubic"}
+    config |= {"mean": MEAN, "std": STD} | changes
+    settings = {"architecture": "test_resnet", "num_classes": 2, "label_names": ["cat", "dog"]}
+    (folder / "config.json").write_text(json.dumps(settings | {"pretrained_cfg": config}))
+    return network, timm.data.create_transform(**config)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"crop_mode": "border"},
+        {"crop_mode": "squash", "interpolation": "nearest"},
+        {"input_size": [3, 16, 24], "interpolation": "lanczos"},
+    ],
+)
+def test_timm_models_score_photos_as_their_library_does(tmp_path, changes):
+    network, transform = saved_by_timm(tmp_path, **changes)
+    expected = network(torch.stack([transform(Image.fromarray(photo)) for photo in PHOTOS]))
+    scores = scores_of_photos(open_model(tmp_path), tmp_path / "photos")
+    torch.testing.assert_close(scores, expected, rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize("prefix", ["timm:", "hf:", ""])
 def test_timm_models_bring_their_preprocessing(tmp_path, prefix):
-    network = timm.create_model("test_resnet", num_classes=2).eval()
-    save_file(network.state_dict(), tmp_path / "model.safetensors")
-    geometry = {"input_size": [3, 16, 16], "crop_pct": 0.9, "interpolation": "bicubic"}
-    settings = {"architecture": "test_resnet", "num_classes": 2, "label_names": ["cat", "dog"]}
-    settings["pretrained_cfg"] = geometry | {"mean": MEAN, "std": STD}
-    (tmp_path / "config.json").write_text(json.dumps(settings))
+    network, _ = saved_by_timm(tmp_path)
     opened = open_model(f"{prefix}{tmp_path}")
     assert opened.class_names == ["cat", "dog"] and opened.channel_axis == 1
-    assert list(opened.resizing.values()) == [(16, 16), 0.9, True, "bicubic"]
     mean, std = (torch.tensor(values)[:, None, None] for values in (MEAN, STD))
     result = feint.attack(
         opened.model, PICTURE[None], None, feint.Linf(1 / 255), feint.attacks.FGSM()
     )
-    np.testing.assert_allclose(result.clean_scores, network((X - mean) / std).detach(), atol=1e-6)
+    np.testing.assert_allclose(result.clean_scores, network((X - mean) / std).detach(), rtol=1e-4)
     replaced = feint.load_model(f"{prefix}{tmp_path}", mean=0, std=1)
     torch.testing.assert_close(replaced(X), network(X))
 

@@ -1,14 +1,13 @@
 """Image classifiers from timm and transformers, by name or folder. No remote code runs."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from feint.errors import InputError
+from feint.files.models import processors
 from feint.files.models.batches import fit
 from feint.files.models.opened import Opened, need, reading
 from feint.models.borrowing import seeded
@@ -16,13 +15,14 @@ from feint.models.normalize import normalized
 from feint.models.outputs import unwrap
 
 _REPLACED = "The given mean or std replaces the one that the model came with."
-_BICUBIC = 3  # Pillow's number for it
 
 
 class HubModel(nn.Module):
     """Takes images in [0, 1] and gives logits."""
 
-    def __init__(self, network: nn.Module, channels: int, mean: Any, std: Any, bgr: bool) -> None:
+    def __init__(
+        self, network: nn.Module, channels: int | None, mean: Any, std: Any, bgr: bool
+    ) -> None:
         super().__init__()
         self.network, self.channels, self.bgr = normalized(network, mean, std), channels, bgr
 
@@ -39,14 +39,10 @@ def open_timm(name: str, mean: Any, std: Any) -> Opened:
         name = f"hf-hub:{name}"
     with reading(name, "a timm model"), seeded(0), torch.inference_mode(False):
         network = timm.create_model(name, pretrained=True)
-        config = timm.data.resolve_model_data_config(network)
+        own = processors.of_timm(timm, timm.data.resolve_model_data_config(network))
     if not network.num_classes:
         raise InputError(f"{name} gives features and has no classes. Name a classifier.")
-    squashed = config.get("crop_mode") == "squash"
-    geometry = (config["crop_pct"], not squashed, config["interpolation"] == "bicubic")
-    own = (config["mean"], config["std"])
-    names = _timm_class_names(timm, network)
-    return _opened(network, config["input_size"], geometry, own, (mean, std), names)
+    return _opened(network, own, (mean, std), _timm_class_names(timm, network))
 
 
 def _timm_class_names(timm: Any, network: Any) -> list[str] | None:
@@ -67,10 +63,10 @@ def open_transformers(name: str, mean: Any, std: Any) -> Opened:
             return open_timm(name, mean, std)
         network = _classifier(transformers, name, settings)
         processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        shape, own, bgr = _measure(processor, getattr(network.config, "num_channels", 3))
+        own = processors.of_transformers(processor, getattr(network.config, "num_channels", 3))
         labels = network.config.id2label
         names = [str(labels[place]) for place in range(len(labels))]
-    return _opened(network, shape, _geometry(processor, shape[1]), own, (mean, std), names, bgr)
+    return _opened(network, own, (mean, std), names)
 
 
 def _classifier(transformers: Any, name: str, settings: dict[str, Any]) -> Any:
@@ -82,6 +78,11 @@ def _classifier(transformers: Any, name: str, settings: dict[str, Any]) -> Any:
         raise InputError(
             f"{name} needs code from the hub, which Feint never runs. If you trust it, load it in "
             "a function of your own, and pass file.py:function."
+        )
+    if (problem := settings.get("problem_type")) in ("multi_label_classification", "regression"):
+        raise InputError(
+            f"{name} has the problem_type {problem!r}, and Feint attacks classifiers that give "
+            "each image one label."
         )
     load = transformers.AutoModelForImageClassification.from_pretrained
     safely = {"trust_remote_code": False, "weights_only": True, "output_loading_info": True}
@@ -99,53 +100,18 @@ def _classifier(transformers: Any, name: str, settings: dict[str, Any]) -> Any:
     return network.float()
 
 
-def _measure(processor: Any, channels: int) -> tuple[Sequence[int], tuple[Any, Any], bool]:
-    """The shape, mean, deviation and channel order that the processor really applies.
-
-    Processors spell these in many ways, so they are read off black, white and red pictures.
-    """
-    from PIL import Image
-
-    mode = "L" if channels == 1 else "RGB"
-    pictures = [Image.new(mode, (64, 64), colour) for colour in ("black", "white", "red")]
-    batch = np.asarray(processor(pictures, return_tensors="pt")["pixel_values"], dtype=float)
-    black, white, red = batch[:, :, batch.shape[2] // 2, batch.shape[3] // 2]
-    std = 1 / (white - black)
-    return batch.shape[1:], (-black * std, std), bool(red[-1] > black[-1] and channels == 3)
-
-
-def _geometry(processor: Any, height: int) -> tuple[float, bool, bool]:
-    """The share that is kept, whether the aspect is, and whether resizing is bicubic."""
-    size = dict(processor.size or {})
-    edge, share = size.get("shortest_edge"), getattr(processor, "crop_pct", None)
-    bicubic, kind = processor.resample == _BICUBIC, type(processor).__name__
-    if kind.startswith("ConvNext") and edge and edge >= 384:
-        return 1.0, False, bicubic
-    if kind.startswith("Levit") and edge:
-        share = 224 / 256
-    return min(1.0, share or height / (edge or size.get("height") or height)), bool(edge), bicubic
-
-
 def _opened(
     network: nn.Module,
-    shape: Sequence[int],
-    geometry: tuple[float, bool, bool],
-    own: tuple[Any, Any],
+    own: processors.Preprocessing,
     given: tuple[Any, Any],
     names: list[str] | None,
-    bgr: bool = False,
 ) -> Opened:
-    mean, std = (theirs if ours is None else ours for theirs, ours in zip(own, given, strict=True))
-    share, keep_aspect, bicubic = geometry
-    resizing = {
-        "size": tuple(shape[1:]),
-        "crop_share": float(share),
-        "keep_aspect": keep_aspect,
-        "interpolation": "bicubic" if bicubic else "bilinear",
-    }
-    model = HubModel(network, shape[0], mean, std, bgr).eval()
+    mean = own.mean if given[0] is None else given[0]
+    std = own.std if given[1] is None else given[1]
+    model = HubModel(network, own.shape[0], mean, std, own.bgr).eval()
+    resizing = None if own.resize is None else {"size": own.shape[1:], "resize": own.resize}
     findings = [_REPLACED] if any(values is not None for values in given) else []
-    return Opened(model, tuple(shape), 1, resizing, names, findings=findings)
+    return Opened(model, own.shape, 1, resizing, names, findings=findings)
 
 
 READERS = {"timm": open_timm, "hf": open_transformers}
