@@ -47,9 +47,13 @@ def survivors(model, x=X, y=Y, eps=EPS):
         (["n", "features"], [LINEAR]),
         (None, [LINEAR]),
         ([12], [LINEAR]),
+        (["n", 12], [LINEAR, ("Transpose", ...)]),
         (["n", 12], [("MatMul", ..., 1e4 * WEIGHTS), ("Softmax", ...), ("Identity", ...)]),
     ],
-    ids=["free", "one", "five", "falsely free", "free axes", "no shape", "no batch", "saturated"],
+    ids=[
+        *("free", "one", "five", "falsely free", "free axes", "no shape", "no batch"),
+        *("a column per sample", "saturated"),
+    ],
 )
 def test_a_linear_graph_gets_its_closed_form_from_gradients(tmp_path, shape, steps):
     survived, report = survivors(feint.load_model(write(tmp_path, shape, *steps)))
@@ -162,18 +166,72 @@ def test_inputs_of_other_types(tmp_path, kind):
 
 
 def test_scores_are_found_among_outputs_and_behind_a_label(tmp_path):
-    value = helper.make_tensor_value_info
-    both = [value("v0", TensorProto.FLOAT, [1, 12]), value("v2", TensorProto.FLOAT, [1, 3])]
+    both = [value("v0", "FLOAT", 1, 12), value("v2", "FLOAT", 1, 3)]
     path = write(tmp_path, [1, 12], ("Relu", ...), LINEAR, ("Softmax", ...), outputs=both)
     survived, report = survivors(feint.load_model(path))
     assert (survived == truly_robust()).all() and "'v2'" in report.findings[0]
 
-    label = [value("v1", TensorProto.INT64, [1, 1])]
+    label = [value("v1", "INT64", 1, 1)]
     path = write(tmp_path, [1, 12], LINEAR, ("ArgMax", ..., {"axis": 1}), outputs=label)
     assert feint.load_model(path)(torch.tensor(X)).shape == (24, 3)
 
 
-def classical(tmp_path, zipped):
+def value(name, kind, *shape):
+    return helper.make_tensor_value_info(name, getattr(TensorProto, kind), shape)
+
+
+TOP = ("ArgMax", "v0", {"axis": 1, "keepdims": 0})
+SIGMOID = [("Gather", "v0", whole(0), {"axis": 1}), ("Sub", ..., np.median(X @ WEIGHTS[:, 0]))]
+SIGMOID += [("Sigmoid", ...)]
+
+
+@pytest.mark.parametrize(
+    ("steps", "scores", "kind", "has_gradients"),
+    [
+        ([("Softmax", ...), TOP], "v1", "INT64", True),
+        ([("Neg", ...), ("Softmax", ...), TOP], "v2", "INT64", True),
+        ([("Sub", np.float32(0), ...), ("ArgMin", ..., {"axis": 1})], "v1", "INT64", True),
+        ([("TopK", ..., whole(1), {"more": ["i"]}), ("Identity", "i")], "v1", "INT64", True),
+        ([TOP, ("Gather", whole(0, 1, 2), ...)], "v0", "INT64", True),
+        ([TOP, ("Gather", whole(7, 0, 3), ...)], "v0", "INT64", False),
+        ([TOP, ("Gather", whole(1, 0, 1), ...)], "v0", "INT64", False),
+        ([TOP, ("Gather", np.array(["c", "a", "b"]), ...)], "v0", "STRING", False),
+        ([TOP, ("Add", ..., whole(1))], "v0", "INT64", False),
+        ([*SIGMOID, ("Greater", ..., np.float32(0.5))], "v3", "BOOL", True),
+        ([*SIGMOID, ("Greater", ..., np.float32(0.45))], "v3", "BOOL", False),
+        ([*SIGMOID, ("Less", ..., np.float32(0.5))], "v3", "BOOL", False),
+    ],
+)
+def test_a_graphs_own_label_is_its_prediction(tmp_path, steps, scores, kind, has_gradients):
+    outputs = [value(scores, "FLOAT", "n", "c"), value(f"v{len(steps)}", kind, "n")]
+    path = write(tmp_path, ["n", 12], LINEAR, *steps, outputs=outputs)
+    session = onnxruntime.InferenceSession(path)
+
+    def predict(x):
+        return session.run(None, {"x": x})[1].ravel()
+
+    model = feint.load_model(path)
+    result = feint.evaluate(model, X[:8], None, feint.Linf(0.3), effort="quick").result
+    assert result.label.tolist() == predict(X[:8]).tolist()
+    assert (predict(result.adversarial) != predict(X[:8])).all()
+    assert bool(result.cost.gradients) == has_gradients
+
+
+def test_a_softmax_over_parts_of_a_row_gets_no_twin(tmp_path):
+    steps = [("Reshape", ..., whole(-1, 2, 6)), ("Softmax", ...), ("Flatten", ...)]
+    with pytest.raises(feint.InputError, match="one row of scores"):
+        feint.load_model(write(tmp_path, [1, 12], *steps))
+    opened = open_model(write(tmp_path, [1, 12], LINEAR, ("Softmax", ..., {"axis": 0})))
+    assert "whole rows" in opened.findings[0] and not opened.model.has_gradients
+
+
+def test_a_column_without_a_batch_axis_is_one_sample(tmp_path):
+    outputs = [value("v0", "FLOAT", 3, 1)]
+    path = write(tmp_path, [12, 1], ("MatMul", WEIGHTS.T, ...), outputs=outputs)
+    assert (survivors(feint.load_model(path))[0] == truly_robust()).all()
+
+
+def classical(tmp_path, zipped, labelled):
     names = {"classlabels_strings": ["c", "a", "b"]}
     settings = {"coefficients": WEIGHTS.T.flatten().tolist(), "intercepts": [0.0] * 3}
     steps = [
@@ -190,12 +248,13 @@ def classical(tmp_path, zipped):
         row = helper.make_map_type_proto(TensorProto.STRING, share)
         scores = helper.make_value_info("v1", helper.make_sequence_type_proto(row))
     label = helper.make_tensor_value_info("v0", TensorProto.STRING, ["n"])
-    return write(tmp_path, ["n", 12], *steps, outputs=[label, scores])
+    return write(tmp_path, ["n", 12], *steps, outputs=[label, scores] if labelled else [scores])
 
 
+@pytest.mark.parametrize("labelled", [False, True])
 @pytest.mark.parametrize("zipped", [False, True])
-def test_a_classical_graph_keeps_its_own_labels(tmp_path, zipped):
-    opened = open_model(classical(tmp_path, zipped))
+def test_a_classical_graph_keeps_its_own_labels(tmp_path, zipped, labelled):
+    opened = open_model(classical(tmp_path, zipped, labelled))
     assert opened.is_estimator and opened.class_names == ["c", "a", "b"] and opened.shape == (12,)
     model = pickle.loads(pickle.dumps(opened.model))
     survived, report = survivors(model, y=np.array(["c", "a", "b"])[Y])
@@ -241,6 +300,9 @@ def test_a_quantised_graph_is_attacked_with_gradients(tmp_path):
     model = feint.load_model(write(tmp_path, ["n", 12], *steps, *rounded(0.05, np.uint8(128))))
     survived, report = survivors(model, y=None, eps=0.25)
     assert report.result.cost.gradients and not survived.any()
+    x = torch.tensor(X[:1], requires_grad=True)
+    model(x)[0, 0].backward()
+    np.testing.assert_allclose(x.grad[0], WEIGHTS[:, 0], atol=step)
 
 
 @pytest.fixture

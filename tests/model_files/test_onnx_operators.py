@@ -4,9 +4,11 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from onnx import TensorProto, helper
+from onnx import TensorProto, defs, helper
 from onnx_graphs import build, noise, whole
 
+from feint.files.models.graphs import tracing
+from feint.files.models.graphs.nodes import Unsupported
 from feint.files.models.graphs.tracing import OPERATORS, convert
 
 F = np.float32
@@ -44,6 +46,7 @@ BINARY = "Add Sub Mul Div Sum Mean Max Min PRelu"
 COMPARISONS = "Greater Less Equal GreaterOrEqual LessOrEqual"
 REDUCTIONS = "Mean Sum Max Min LogSumExp L1 L2 SumSquare LogSum"
 POOL = {"kernel_shape": [3, 2], "strides": [2, 2]}
+CEIL = {"ceil_mode": 1}
 WINDOWS = [
     {},
     {"pads": [1, 1, 1, 1]},
@@ -51,6 +54,14 @@ WINDOWS = [
     {"auto_pad": "SAME_UPPER"},
     {"auto_pad": "SAME_LOWER"},
     {"auto_pad": "VALID"},
+]
+GRID = "coordinate_transformation_mode"
+RESIZINGS = [
+    *({GRID: grid} for grid in ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")),
+    *({"nearest_mode": way} for way in ("round_prefer_ceil", "floor", "ceil")),
+    *({"mode": "linear", GRID: grid} for grid in ("half_pixel", "align_corners", "asymmetric")),
+    {"mode": "linear", "antialias": 1},
+    {"mode": "cubic", "cubic_coeff_a": -0.5, "exclude_outside": 1},
 ]
 # Steps, after the opset if it matters.
 CASES = [
@@ -65,15 +76,17 @@ CASES = [
     *([("Conv", ..., KERNELS, noise(5), POOL | window)] for window in WINDOWS),
     *([(name, ..., POOL | window)] for name in ("MaxPool", "AveragePool") for window in WINDOWS),
     *([("AveragePool", ..., POOL | window | {"count_include_pad": 1})] for window in WINDOWS[1:3]),
-    *(
-        [(name, ..., POOL | {"kernel_shape": [2, 3], "ceil_mode": 1})]
-        for name in ("MaxPool", "AveragePool")
-    ),
+    *([(name, ..., POOL | CEIL | {"kernel_shape": [2, 3]})] for name in ("MaxPool", "AveragePool")),
     *(
         [("Pad", ..., whole(0, 0, 1, 2, 0, 0, 3, 0), {"mode": m})]
         for m in ("constant", "reflect", "edge")
     ),
     *([("Resize", ..., "", F([1, 1, 2, 2]), {"mode": m})] for m in ("nearest", "linear", "cubic")),
+    *([("Resize", ..., "", "", whole(1, 4, 10, 3), settings)] for settings in RESIZINGS),
+    [("Resize", ..., "", F([1, 1, 0.6, 1.4]), {"mode": "linear"})],
+    [("Resize", ..., "", F([1, 2, 2, 1]), {"mode": "linear"})],
+    [("MaxPool", ..., {"kernel_shape": [2, 2], "strides": [2, 2], "pads": [0, 0, 1, 1]} | CEIL)],
+    [("ReduceL1", ..., {"noop_with_empty_axes": 1})],
     *([("DepthToSpace", ..., {"blocksize": 2, "mode": m})] for m in ("DCR", "CRD")),
     [("Tile", ..., whole(1, 3, 1, 2)), ("DepthToSpace", ..., {"blocksize": 2})],
     [("Tile", ..., whole(1, 1, 2, 1)), ("SpaceToDepth", ..., {"blocksize": 2})],
@@ -132,6 +145,7 @@ CASES = [
     [9, ("Pad", ..., {"pads": [0, 0, 1, 0, 0, 0, 0, 2], "value": 2.0})],
     [9, ("ReduceMean", ..., {"axes": [2], "keepdims": 0}), ("Unsqueeze", ..., {"axes": [2]})],
     [9, ("Upsample", ..., F([1, 1, 2, 3]))],
+    [10, ("Resize", ..., F([1, 1, 0.6, 1.5]))],
     [20, ("Gelu", ..., {"approximate": "tanh"})],
     [21, ("GroupNormalization", ..., SCALES, noise(4), {"num_groups": 2})],
     [23, ("RMSNormalization", ..., noise(6))],
@@ -158,7 +172,50 @@ def compare(model, batch):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(s[0] for s in split(case)[1]))
 def test_an_operator_gives_what_onnx_runtime_does(case):
     opset, steps = split(case)
-    compare(build([1, *SHAPE], *steps, opset=opset), 1)
+    model = build([1, *SHAPE], *steps, opset=opset)
+    compare(model, 1)
+    for node in model.graph.node:  # Many exporters write the defaults out.
+        given = {entry.name for entry in node.attribute}
+        for name, entry in defs.get_schema(node.op_type, opset).attributes.items():
+            if name not in given and entry.default_value.name:
+                node.attribute.append(entry.default_value)
+    compare(model, 1)
+
+
+LSTM = recurrent("LSTM", 4, 1)[-2]
+
+
+@pytest.mark.parametrize(
+    ("steps", "cause"),
+    [
+        ([("Relu", ..., {"ceiling": 6.0})], "Relu operator has ceiling=6.0"),
+        (
+            [("Resize", ..., F([0, 1] * 4), F([1, 1, 2, 2]), {GRID: "tf_crop_and_resize"})],
+            "tf_crop",
+        ),
+        ([("ArgMax", ..., {"select_last_index": 1})], "select_last_index=1"),
+        ([("LRN", ..., {"size": 2})], "even size"),
+        ([("Cast", ..., {"to": TensorProto.BFLOAT16})], "to=16"),
+        ([("QuantizeLinear", ..., F(0.1)), ("Div", ..., np.uint8(2))], "8-bit arithmetic"),
+        ([("MaxPool", ..., POOL | {"dilations": [2, 1], "auto_pad": "SAME_UPPER"})], "padding"),
+        (recurrent("LSTM", 4, 1, clip=0.5), "clip=0.5"),
+        (recurrent("LSTM", 4, 1, input_forget=1), "input_forget=1"),
+        (recurrent("LSTM", 4, 1, activations=["Sigmoid", "Relu", "Tanh"]), "Relu"),
+        ([*SEQUENCE, (*LSTM[:-1], np.int32([3]), LSTM[-1])], "cut short"),
+        ([("Sum", ..., "", "x")], "optional inputs"),
+    ],
+)
+def test_what_a_translation_does_not_model_is_refused_by_name(steps, cause):
+    model = build([1, *SHAPE], *steps)
+    with pytest.raises(Unsupported, match=cause):
+        convert(model, model.graph.output[0].name, torch.tensor(noise(3, *SHAPE)), 1)
+
+
+def test_a_later_version_of_an_operator_is_refused(monkeypatch):
+    monkeypatch.setattr(tracing, "_NEWEST_OPSET", 13)
+    compare(build([1, *SHAPE], ("Tanh", ...)), 1)
+    with pytest.raises(Unsupported, match="Relu operator has version 14"):
+        compare(build([1, *SHAPE], ("Relu", ...)), 1)
 
 
 def test_every_operator_is_tested():

@@ -2,15 +2,24 @@
 
 from pathlib import Path
 
-from feint.files.models.graphs.classifier import OnnxClassifier, listed_classes
+from feint.files.models.graphs.classifier import OnnxClassifier
 from feint.files.models.graphs.loading import load_graph
-from feint.files.models.graphs.network import OnnxNetwork, choose_scores
+from feint.files.models.graphs.network import SQUASHES, OnnxNetwork
+from feint.files.models.graphs.outputs import Outputs
+from feint.files.models.graphs.runtime import Runtime
 from feint.files.models.opened import Opened, described, reading
 
 
 def open_graph(path: Path) -> Opened:
     with reading(path, "an ONNX model"):
         model = load_graph(path)
-        if (classes := listed_classes(model.graph)) is not None:
-            return described(OnnxClassifier(model, classes))
-        return described(OnnxNetwork(*choose_scores(model)))
+        outputs = Outputs(model.graph)
+        prediction = outputs.prediction()
+        if prediction.classes is not None:
+            return described(OnnxClassifier(model, prediction))
+        assert prediction.scores is not None
+        names, last = [prediction.scores], outputs.last_step(prediction.scores)
+        squash = last.op_type if last.op_type in SQUASHES else None
+        if squash:
+            names.append(last.input[0])
+        return described(OnnxNetwork(Runtime(model, names), squash, prediction.notes))

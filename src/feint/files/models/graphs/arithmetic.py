@@ -5,7 +5,7 @@ from functools import partial, reduce
 from typing import Any
 
 import torch
-from onnx import TensorProto, helper
+from onnx import TensorProto
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -28,10 +28,17 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "Sum": lambda *terms: reduce(torch.add, terms),
     "Mean": lambda *terms: reduce(torch.add, terms) / len(terms),
 }
+_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
+_WHOLE = {
+    getattr(TensorProto, name.upper()): getattr(torch, name)
+    for name in ("bool", "uint8", "int8", "uint16", "int16", "int32", "int64")
+}
 
 
 def _is_number(node: Node, place: int) -> bool:
-    return node.fixed[place] and node.inputs[place].numel() == 1
+    """Whether an input is one constant value, which adds no axis to the result."""
+    value = node.inputs[place]
+    return node.fixed[place] and value.numel() == 1 and value.ndim <= node.x.ndim
 
 
 def _clip(node: Node) -> Callable[[Tensor], Tensor]:
@@ -44,13 +51,14 @@ def _clip(node: Node) -> Callable[[Tensor], Tensor]:
 
 def _extreme(node: Node) -> Callable[..., Tensor]:
     # As a clamp, TensorFlow's max(x, 0) is an activation that a search can smooth.
-    if len(node.inputs) == 2 and _is_number(node, 1) and node.inputs[1].ndim <= node.x.ndim:
+    if len(node.inputs) == 2 and _is_number(node, 1):
         return partial(torch.clamp, **{"min" if node.kind == "Max" else "max": node.take(1).item()})
     pick = torch.maximum if node.kind == "Max" else torch.minimum
     return lambda *terms: reduce(pick, terms)
 
 
 def _power(node: Node) -> Callable[..., Tensor]:
+    node.require(node.x.is_floating_point(), "a base of whole numbers")
     return partial(torch.pow, exponent=node.take(1).item()) if _is_number(node, 1) else torch.pow
 
 
@@ -81,33 +89,34 @@ def _softmax(node: Node) -> Callable[[Tensor], Tensor]:
 
 
 def _cast(node: Node) -> Callable[[Tensor], Tensor]:
-    like = node.kind == "CastLike" and node.take(1)
-    to = node.get("to")
-    if like is not False:
-        dtype = like.dtype
-    elif to == TensorProto.BOOL:
-        dtype = torch.bool
-    else:
-        dtype = torch.int64 if helper.tensor_dtype_to_np_dtype(to).kind in "iu" else node.floats
+    node.ignore("saturate", "round_mode")  # Of 8-bit floats only
+    to = node.choice("to", *_FLOATS, *_WHOLE)
+    dtype = _WHOLE.get(to, node.floats)
     if dtype.is_floating_point and node.x.is_floating_point():
         return nn.Identity()  # A twin computes in one precision.
     return lambda x: x.to(dtype)
 
 
 def _quantisation(node: Node) -> Callable[..., Tensor]:
-    """Levels are held as floats, so that a search can pass its gradient straight through."""
-    node.require(not node.get("block_size"), "blocks")
-    along = [1] * node.x.ndim
-    along[node.get("axis", 1) if node.inputs[1].numel() > 1 else 0] = -1
+    """Levels are held as floats, and gradients pass straight through their rounding."""
+    node.choice("block_size", 0)
+    axis, along = node.get("axis", 1), [1] * node.x.ndim
+    along[axis if node.inputs[1].numel() > 1 else 0] = -1
     if node.kind == "DequantizeLinear":
+        node.choice("output_dtype", 0, *_FLOATS)
         return lambda x, scale, zero=None: (
-            (x if zero is None else x - zero.view(along)) * scale.view(along)
+            (x if zero is None else x - zero.view(along).to(scale)) * scale.view(along)
         )
-    kind = node.inputs[2].dtype if len(node.inputs) > 2 else torch.uint8
+    node.choice("precision", 0, *_FLOATS)
+    node.ignore("saturate")
+    kind = _WHOLE.get(node.choice("output_dtype", 0, *_WHOLE), torch.uint8)
+    if len(node.inputs) > 2 and node.inputs[2] is not None:
+        kind = node.inputs[2].dtype
     least, most = torch.iinfo(kind).min, torch.iinfo(kind).max
 
     def quantise(x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
-        levels = (x / scale.view(along)).round()
+        unrounded = x / scale.view(along)
+        levels = unrounded.detach().round() + (unrounded - unrounded.detach())
         return (levels if zero is None else levels + zero.view(along)).clamp(least, most)
 
     return quantise
@@ -128,10 +137,16 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
 
 def _reduction(node: Node) -> Callable[[Tensor], Tensor]:
     axes, keep = node.numbers("axes", 1), bool(node.get("keepdims", 1))
-    if not axes and node.get("noop_with_empty_axes"):
-        return nn.Identity()
-    axes, function = axes or list(range(node.x.ndim)), _REDUCTIONS[node.kind[len("Reduce") :]]
+    function, is_noop = _REDUCTIONS[node.kind[len("Reduce") :]], node.get("noop_with_empty_axes")
+    if not axes and is_noop:  # Each value is reduced alone, so ReduceL1 still drops its sign.
+        return lambda x: function(x[..., None], [-1], False)
+    axes = axes or list(range(node.x.ndim))
     return lambda x: function(x, axes, keep)
+
+
+def _arg_max(node: Node) -> Callable[[Tensor], Tensor]:
+    node.choice("select_last_index", 0)
+    return partial(torch.argmax, dim=node.get("axis", 0), keepdim=bool(node.get("keepdims", 1)))
 
 
 def _einsum(node: Node) -> Callable[..., Tensor]:
@@ -144,7 +159,7 @@ ELEMENTWISE: dict[str, Translation] = {
     "LeakyRelu": lambda node: nn.LeakyReLU(node.get("alpha", 0.01)),
     "Elu": lambda node: nn.ELU(node.get("alpha", 1.0)),
     "Celu": lambda node: nn.CELU(node.get("alpha", 1.0)),
-    "Gelu": lambda node: nn.GELU(node.get("approximate", "none")),
+    "Gelu": lambda node: nn.GELU(node.choice("approximate", "none", "tanh")),
     "ThresholdedRelu": lambda node: nn.Threshold(node.get("alpha", 1.0), 0.0),
     "Selu": _selu,
     "HardSigmoid": _hard_sigmoid,
@@ -160,14 +175,11 @@ ARITHMETIC: dict[str, Translation] = {
     "Softmax": _softmax,
     "LogSoftmax": _softmax,
     "Cast": _cast,
-    "CastLike": _cast,
     "QuantizeLinear": _quantisation,
     "DequantizeLinear": _quantisation,
     "Einsum": _einsum,
-    "ArgMax": lambda node: partial(
-        torch.argmax, dim=node.get("axis", 0), keepdim=bool(node.get("keepdims", 1))
-    ),
+    "ArgMax": _arg_max,
     "LpNormalization": lambda node: partial(
-        functional.normalize, p=node.get("p", 2), dim=node.get("axis", -1)
+        functional.normalize, p=node.choice("p", 2, 1), dim=node.get("axis", -1)
     ),
 }

@@ -14,10 +14,12 @@ from feint.files.models.graphs.nodes import Node, Translation, holding
 
 def _window(node: Node, kernel: Sequence[int]) -> tuple[Any, Any, list[int], list[int]]:
     """Strides, dilations, and the padding before and after each spatial axis."""
-    rank, mode = len(kernel), node.get("auto_pad", "NOTSET")
+    rank, mode = len(kernel), node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    node.choice("kernel_shape", list(kernel))
     strides, dilations = (tuple(node.get(name, [1] * rank)) for name in ("strides", "dilations"))
+    pads = node.get("pads", [0] * 2 * rank)
+    node.require(mode == "NOTSET" or not any(pads), "both pads and auto_pad")
     if not mode.startswith("SAME"):
-        pads = node.get("pads", [0] * 2 * rank)
         return strides, dilations, pads[:rank], pads[rank:]
     totals = [
         max(0, (math.ceil(size / stride) - 1) * stride + (width - 1) * dilation + 1 - size)
@@ -67,11 +69,18 @@ def _transposed_convolution(node: Node) -> Callable[..., Tensor]:
 def _pool(node: Node) -> Callable[[Tensor], Tensor]:
     kernel, ceil = node.get("kernel_shape"), bool(node.get("ceil_mode"))
     strides, dilations, before, after = _window(node, kernel)
+    if node.get("auto_pad", "").startswith("SAME"):  # ONNX Runtime departs from the standard.
+        skips = any(stride > width + 1 for stride, width in zip(strides, kernel, strict=True))
+        node.require(set(dilations) == {1} and not skips, "an implied padding around gaps")
     native = before == after and all(2 * p <= k for p, k in zip(before, kernel, strict=True))
     inner, pads = tuple(before) if native else 0, torch_pads(before, after)
+    # Rounding up must not add a window that starts in the padding.
+    starts = zip(node.x.shape[2:], before, strides, strict=True)
+    kept = (..., *(slice(math.ceil((size + pad) / stride)) for size, pad, stride in starts))
     if node.kind == "MaxPool":
+        node.ignore("storage_order")  # Of the indices, which a twin does not give
         most = getattr(nn, f"MaxPool{len(kernel)}d")(kernel, strides, inner, dilations, False, ceil)
-        return most if native else lambda x: most(functional.pad(x, pads, value=-math.inf))
+        return most if native else lambda x: most(functional.pad(x, pads, value=-math.inf))[kept]
     node.require(set(dilations) == {1}, "dilations")
     counted = bool(node.get("count_include_pad"))
     mean = getattr(nn, f"AvgPool{len(kernel)}d")(kernel, strides, inner, ceil, counted)
@@ -79,7 +88,7 @@ def _pool(node: Node) -> Callable[[Tensor], Tensor]:
         return mean
 
     def padded(x: Tensor) -> Tensor:
-        return mean(functional.pad(x, pads))
+        return mean(functional.pad(x, pads))[kept]
 
     return padded if counted else lambda x: padded(x) / padded(torch.ones_like(x[:1, :1]))
 
@@ -105,7 +114,10 @@ def _gemm(node: Node) -> Callable[..., Tensor]:
 
 
 def _batch_norm(node: Node) -> nn.Module:
-    node.require(not node.get("training_mode"), "training mode on")
+    # Before opset 14, it is the further outputs that turn training mode on.
+    node.require(not node.get("training_mode") and node.outputs == 1, "training mode on")
+    node.choice("spatial", 1)
+    node.ignore("momentum")
     weight, bias, mean, variance = map(node.take, (1, 2, 3, 4))
     kind = getattr(nn, f"BatchNorm{max(1, node.x.ndim - 2)}d")
     layer = kind(len(weight), node.get("epsilon", 1e-5))
@@ -115,6 +127,7 @@ def _batch_norm(node: Node) -> nn.Module:
 
 def _layer_norm(node: Node) -> Callable[..., Tensor]:
     shape, eps = node.x.shape[node.get("axis", -1) :], node.get("epsilon", 1e-5)
+    node.ignore("stash_type")  # A twin computes in one precision.
     if node.kind == "RMSNormalization":
         return lambda x, scale: functional.rms_norm(x, shape, scale.expand(shape), eps)
     return lambda x, scale, bias=None: functional.layer_norm(
@@ -124,15 +137,31 @@ def _layer_norm(node: Node) -> Callable[..., Tensor]:
 
 def _group_norm(node: Node) -> Callable[..., Tensor]:
     groups, eps = node.get("num_groups", node.x.shape[1]), node.get("epsilon", 1e-5)
+    node.ignore("stash_type")
     repeats = node.x.shape[1] // len(node.inputs[1])  # Opset 18 has one scale per group.
     return lambda x, scale, bias: functional.group_norm(
         x, groups, scale.repeat_interleave(repeats), bias.repeat_interleave(repeats), eps
     )
 
 
+def _local_response_norm(node: Node) -> nn.Module:
+    node.require(node.get("size") % 2, "an even size")  # PyTorch centres that otherwise.
+    return nn.LocalResponseNorm(
+        node.get("size"), node.get("alpha", 1e-4), node.get("beta", 0.75), node.get("bias", 1.0)
+    )
+
+
 def _attention(node: Node) -> Callable[..., Tensor]:
-    plain = node.x.ndim == 4 and len(node.inputs) <= 4 and not node.get("softcap")
-    node.require(plain, "merged heads, a cache or a cap")
+    query, key, _, *optional = node.inputs
+    mask, *cache = optional or [None]
+    node.require(query.ndim == 4 and all(part is None for part in cache), "merged heads or a cache")
+    node.require(mask is None or mask.shape[-1] == key.shape[2], "a mask shorter than its keys")
+    node.choice("q_num_heads", query.shape[1])
+    node.choice("kv_num_heads", key.shape[1])
+    node.choice("softcap", 0)
+    node.choice("left_window_size", -1)
+    node.choice("right_window_size", -1)
+    node.ignore("softmax_precision", "qk_matmul_output_mode")
     causal, scale = bool(node.get("is_causal")), node.get("scale")
     return partial(functional.scaled_dot_product_attention, is_causal=causal, scale=scale)
 
@@ -140,12 +169,19 @@ def _attention(node: Node) -> Callable[..., Tensor]:
 class _Recurrent(nn.Module):
     def __init__(self, node: Node) -> None:
         super().__init__()
-        is_lstm, direction = node.kind == "LSTM", node.get("direction", "forward")
+        is_lstm = node.kind == "LSTM"
         gates = [0, 2, 3, 1] if is_lstm else [1, 0, 2]  # From ONNX's order to PyTorch's
-        inner, outer, bias, _, *starts = map(node.take, range(1, 8))
-        node.require(not any(start is not None and start.any() for start in starts), "a state")
-        node.require(direction != "reverse" and not node.get("layout"), "an unusual layout")
+        inner, outer, bias, lengths, *starts = map(node.take, range(1, 8))
+        node.require(lengths is None or (lengths == len(node.x)).all(), "sequences cut short")
+        has_state = any(start is not None and start.any() for start in starts)
+        node.require(not has_state, "an initial state or peepholes")
         node.require(is_lstm or node.get("linear_before_reset"), "its reset before its weights")
+        activations = ["Sigmoid", "Tanh", "Tanh"] if is_lstm else ["Sigmoid", "Tanh"]
+        node.choice("activations", activations * len(inner))
+        node.choice("direction", "forward", "bidirectional")
+        node.choice("hidden_size", outer.shape[2])
+        node.choice("input_forget", 0)
+        node.choice("layout", 0)
         bias = inner.new_zeros(len(inner), 2 * inner.shape[1]) if bias is None else bias
         names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
         weights = {
@@ -178,9 +214,7 @@ LAYERS: dict[str, Translation] = {
     "RMSNormalization": _layer_norm,
     "GroupNormalization": _group_norm,
     "InstanceNormalization": _group_norm,
-    "LRN": lambda node: nn.LocalResponseNorm(
-        node.get("size"), node.get("alpha", 1e-4), node.get("beta", 0.75), node.get("bias", 1.0)
-    ),
+    "LRN": _local_response_norm,
     "Attention": _attention,
     "LSTM": _Recurrent,
     "GRU": _Recurrent,

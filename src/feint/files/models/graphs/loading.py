@@ -54,8 +54,13 @@ def sizes(value: ValueInfoProto) -> list[int | None]:
 
 
 def attributes(node: onnx.NodeProto) -> dict[str, Any]:
-    values = {entry.name: helper.get_attribute_value(entry) for entry in node.attribute}
-    return {key: text.decode() if isinstance(text, bytes) else text for key, text in values.items()}
+    return {entry.name: _decoded(helper.get_attribute_value(entry)) for entry in node.attribute}
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_decoded(part) for part in value]
+    return value.decode() if isinstance(value, bytes) else value
 
 
 def _within_limit(path: Path, size: int) -> int:
@@ -101,7 +106,12 @@ def _extent(path: Path, tensor: TensorProto) -> tuple[Path, int, int]:
 def _add_batch_axis(graph: GraphProto) -> None:
     source = only_input(graph)
     shape = sizes(source)
-    if len(shape) != 1 or shape[0] is None:
+    if not shape or None in shape:
+        return
+    # A batch's size shows in the outputs. A column's or an image's first axis does not.
+    results = [sizes(value) for value in graph.output]
+    is_lost = all(result and not {None, shape[0]} & set(result) for result in results)
+    if len(shape) > 1 and (shape[0] == 1 or not is_lost):
         return
     name, kind = source.name, source.type.tensor_type.elem_type
     flat = numpy_helper.from_array(np.array(shape, np.int64))

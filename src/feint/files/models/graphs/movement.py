@@ -11,16 +11,19 @@ from torch.nn import functional
 
 from feint.files.models.graphs.layers import torch_pads
 from feint.files.models.graphs.nodes import Node, Translation
+from feint.files.models.graphs.resize import resize
 
 
 def _identity(node: Node) -> nn.Module:
     node.take(1)
+    node.ignore("ratio", "seed")  # Dropout drops only in training mode.
     node.require(not node.take(2), "training mode on")
     return nn.Identity()
 
 
 def _reshape(node: Node) -> Callable[[Tensor], Tensor]:
     sizes = node.numbers("shape", 1, [])
+    node.require(not node.get("allowzero") or 0 not in sizes, "an empty result")
     return partial(torch.reshape, shape=[size or node.x.shape[at] for at, size in enumerate(sizes)])
 
 
@@ -30,7 +33,7 @@ def _flatten(node: Node) -> Callable[[Tensor], Tensor]:
 
 
 def _squeeze(node: Node) -> Callable[[Tensor], Tensor]:
-    ones = [axis for axis, size in enumerate(node.x.shape) if axis and size == 1]
+    ones = [axis for axis, size in enumerate(node.x.shape) if size == 1]
     return partial(torch.squeeze, dim=node.numbers("axes", 1, ones))
 
 
@@ -62,7 +65,8 @@ def _concat(node: Node) -> Callable[..., Tensor]:
 
 def _split(node: Node) -> Callable[[Tensor], Any]:
     axis = node.get("axis", 0)
-    sizes = node.numbers("split", 1, math.ceil(node.x.shape[axis] / node.outputs))
+    parts = node.get("num_outputs", node.outputs)
+    sizes = node.numbers("split", 1, math.ceil(node.x.shape[axis] / parts))
     return lambda x: x.split(sizes, axis)
 
 
@@ -70,10 +74,12 @@ def _slice(node: Node) -> Callable[[Tensor], Tensor]:
     starts, ends = node.numbers("starts", 1), node.numbers("ends", 2)
     axes, steps = node.numbers("axes", 3, range(len(starts))), node.numbers("", 4, [1] * len(ends))
     index, flipped = [slice(None)] * node.x.ndim, []
-    for axis, *bounds in zip(axes, starts, ends, steps, strict=True):
+    for axis, first, last, stride in zip(axes, starts, ends, steps, strict=True):
         size = node.x.shape[axis]
-        start, end, step = slice(*bounds).indices(size)
+        start, end, step = slice(max(first, -size), last, stride).indices(size)
         if step < 0:
+            # The standard gives nothing here, and ONNX Runtime all the rest.
+            node.require(last < 2**31 - 1, "a backward step to the largest index")
             flipped.append(axis)
             start, end, step = size - 1 - start, size - 1 - end, -step
         if (start, end, step) != (0, size, 1):  # All of the traced batch means all of any.
@@ -100,10 +106,11 @@ def _pad(node: Node) -> Callable[[Tensor], Tensor]:
     before, after = [0] * node.x.ndim, [0] * node.x.ndim
     for at, axis in enumerate(node.numbers("", 3, range(node.x.ndim))):
         before[axis], after[axis] = pads[at], pads[at + len(pads) // 2]
-    mode = node.get("mode", "constant")
+    mode = node.choice("mode", "constant", "reflect", "edge", "wrap")
     if mode == "constant":
         value = value[0] if isinstance(value, list) else value
         return partial(functional.pad, pad=torch_pads(before, after), value=value)
+    node.require(min(pads) >= 0, f"negative pads with mode={mode!r}")
     kind = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
     # PyTorch pads in these modes on the last axes only, so they go there.
     axes = [axis for axis in range(node.x.ndim) if before[axis] or after[axis]]
@@ -115,29 +122,15 @@ def _pad(node: Node) -> Callable[[Tensor], Tensor]:
     return lambda x: functional.pad(x.movedim(axes, last), pads, kind).movedim(last, axes)
 
 
-def _resize(node: Node) -> Callable[[Tensor], Tensor]:
-    early, shape = node.opset < 11, list(node.x.shape)
-    _, scales, sizes = node.take(1), node.numbers("scales", 1 if early else 2), node.numbers("", 3)
-    for at, axis in enumerate(node.get("axes", range(len(shape)))):
-        shape[axis] = sizes[at] if sizes else math.floor(shape[axis] * scales[at])
-    node.require(shape[:2] == list(node.x.shape[:2]), "a change in its batch or channels")
-    grid = node.get("coordinate_transformation_mode", "asymmetric" if early else "half_pixel")
-    mode, resize = node.get("mode", "nearest"), partial(functional.interpolate, size=shape[2:])
-    if mode == "nearest":
-        return partial(resize, mode="nearest" if grid == "asymmetric" else "nearest-exact")
-    mode = ("", "bi", "tri")[len(shape) - 3] + mode
-    smooth = bool(node.get("antialias"))
-    return partial(resize, mode=mode, align_corners=grid == "align_corners", antialias=smooth)
-
-
 def _space_to_depth(node: Node) -> Callable[[Tensor], Tensor]:
     side = node.get("blocksize")
-    return lambda x: functional.channel_shuffle(functional.pixel_unshuffle(x, side), x.shape[1])
+    groups = node.x.shape[1] if node.choice("mode", "DCR", "CRD") == "DCR" else 1
+    return lambda x: functional.channel_shuffle(functional.pixel_unshuffle(x, side), groups)
 
 
 def _depth_to_space(node: Node) -> Callable[[Tensor], Tensor]:
     side = node.get("blocksize")
-    groups = 1 if node.get("mode") == "CRD" else side**2
+    groups = side**2 if node.choice("mode", "DCR", "CRD") == "DCR" else 1
     return lambda x: functional.pixel_shuffle(functional.channel_shuffle(x, groups), side)
 
 
@@ -158,8 +151,8 @@ MOVEMENT: dict[str, Translation] = {
     "Expand": _expand,
     "Tile": lambda node: partial(torch.tile, dims=node.take(1).tolist()),
     "Pad": _pad,
-    "Resize": _resize,
-    "Upsample": _resize,
+    "Resize": resize,
+    "Upsample": resize,
     "SpaceToDepth": _space_to_depth,
     "DepthToSpace": _depth_to_space,
 }

@@ -8,67 +8,30 @@ from functools import partial
 import numpy as np
 import onnx
 import torch
-from onnx import ModelProto, NodeProto, TensorProto
+from onnx import TensorProto
 from torch import Tensor, nn
 
 from feint.errors import InputError
-from feint.files.models.batches import InChunks, Rebuilt, agree, fit, probes
-from feint.files.models.graphs.loading import attributes, sizes
+from feint.files.models.batches import EIGHT_BIT, InChunks, Rebuilt, agree, fit, in_levels, probes
 from feint.files.models.graphs.nodes import Unsupported
 from feint.files.models.graphs.runtime import Runtime
 from feint.files.models.graphs.tracing import convert
 from feint.models.borrowing import seeded
 from feint.models.foreign import Foreign
 
-_SQUASHES: dict[str, Callable[[Tensor], Tensor]] = {
+SQUASHES: dict[str, Callable[[Tensor], Tensor]] = {
     "Softmax": partial(torch.softmax, dim=1),
     "LogSoftmax": partial(torch.log_softmax, dim=1),
     "Sigmoid": torch.sigmoid,
     "Tanh": torch.tanh,
 }
-_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 _STAIRS = {"QuantizeLinear", "Round", "Floor", "Ceil"}
 _MOST_TWINS = 4
 
 BLACK_BOX = (
     "The ONNX graph cannot be differentiated, because {reason}. It is attacked as a black box."
 )
-_CHOSEN = "The ONNX graph has several outputs. Feint took {name!r} as its scores."
-_EIGHT_BIT = (
-    "The ONNX graph takes 8-bit values. Feint gives it 255 times its inputs in [0, 1], rounded."
-)
 _SLOW = "The ONNX graph's gradients can be taken only {size} at a time, which is slow."
-
-
-def choose_scores(model: ModelProto) -> tuple[Runtime, str | None, tuple[str, ...]]:
-    """A session for the scores and for what their last step squashes; that step; and notes."""
-    outputs = list(model.graph.output)
-    makers = {name: node for node in model.graph.node for name in node.output}
-    floats = [value for value in outputs if value.type.tensor_type.elem_type in _FLOATS]
-    rows = [value.name for value in floats if sum((n or 1) > 1 for n in sizes(value)[1:]) <= 1]
-
-    def rank(name: str) -> tuple[bool, bool]:
-        named = any(word in name.lower() for word in ("logit", "prob", "score"))
-        return _last_step(makers, name).op_type in ("Softmax", "LogSoftmax"), named
-
-    name = max(rows, key=rank) if rows else outputs[0].name
-    last = _last_step(makers, name)
-    if last.op_type == "ArgMax":  # The label is the top score, which a search can follow.
-        settings = attributes(last)
-        if settings.get("axis") in (1, -1) and not settings.get("select_last_index"):
-            last = _last_step(makers, name := last.input[0])
-    squash = last.op_type if last.op_type in _SQUASHES else None
-    runtime = Runtime(model, [name, last.input[0]] if squash else [name])
-    return runtime, squash, (_CHOSEN.format(name=name),) if len(floats) > 1 else ()
-
-
-def _last_step(makers: dict[str, NodeProto], name: str) -> NodeProto:
-    for _ in makers:
-        node = makers.get(name, NodeProto())
-        if node.op_type not in ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast"):
-            return node
-        name = node.input[0]
-    return NodeProto()
 
 
 class OnnxNetwork(Rebuilt, Foreign):
@@ -87,7 +50,7 @@ class OnnxNetwork(Rebuilt, Foreign):
         self.recipe = (runtime, squash, remarks)
         self.runtime, self._squash, self.sample_shape = runtime, squash, runtime.shape
         self._eight_bit = runtime.dtype == np.uint8
-        self.notes = self._remarks = (*remarks, _EIGHT_BIT) if self._eight_bit else remarks
+        self.notes = self._remarks = (*remarks, EIGHT_BIT) if self._eight_bit else remarks
         self.rounding = float(np.finfo(runtime.dtype).eps) if runtime.dtype.kind == "f" else 0.0
         self.twins = nn.ModuleDict()
         self._verdicts: dict[str, tuple[tuple[str, ...], int]] = {}
@@ -101,19 +64,18 @@ class OnnxNetwork(Rebuilt, Foreign):
 
     def forward(self, x: Tensor) -> Tensor:
         x = fit(x, self.sample_shape)
-        if self._eight_bit and x.is_floating_point():
-            x = 255 * x
         twin = self._twin(tuple(x.shape[1:]))
         if twin is not None and (self.searching or x.requires_grad):
+            if self._eight_bit and x.is_floating_point():
+                x = 255 * x
             logits = twin(x.to(self.like.dtype))
-            return _SQUASHES[self._squash](logits) if self._squash else logits
-        if self._eight_bit and len(x) and (x.min() < -0.5 or x.max() > 255.5):
-            raise InputError(f"{_EIGHT_BIT} Pass uint8 images, or divide these by 255.")
+            return SQUASHES[self._squash](logits) if self._squash else logits
+        x = in_levels(x) if self._eight_bit else x
         scores, *before = (values.to(x.device) for values in self._ask(x))
         if self._squash is None:
             return scores
         # Feint picks up logits where it sees them squashed. The values stay ONNX Runtime's.
-        squashed = _SQUASHES[self._squash](before[0])
+        squashed = SQUASHES[self._squash](before[0])
         squashed.data.copy_(scores)
         return squashed
 
@@ -142,7 +104,10 @@ class OnnxNetwork(Rebuilt, Foreign):
         try:
             if self.runtime.dtype.kind != "f" and not self._eight_bit:
                 raise Unsupported("it takes whole numbers")
-            expected, size = self._ask(x)[-1], self.runtime.batch or 1
+            values = self._ask(x)
+            expected, size = values[-1], self.runtime.batch or 1
+            if self._squash and not _is_squashed(values[0], SQUASHES[self._squash](expected)):
+                raise Unsupported(f"its last {self._squash} does not act on whole rows of scores")
             model = onnx.load_model_from_string(self.runtime.content)
             with seeded(0):
                 twin, widest = convert(model, self.runtime.outputs[-1], x, size)
@@ -168,6 +133,10 @@ def _identify(model: OnnxNetwork, state: dict[str, Tensor], prefix: str, _: obje
         del state[key]
     digest = hashlib.sha256(model.runtime.content).digest()
     state[f"{prefix}digest"] = torch.tensor(list(digest), dtype=torch.uint8)
+
+
+def _is_squashed(scores: Tensor, expected: Tensor) -> bool:
+    return torch.allclose(scores.to(expected), expected, rtol=1e-2, atol=1e-2, equal_nan=True)
 
 
 def _reproduces(twin: nn.Module, x: Tensor, expected: Tensor, tolerance: float) -> bool:

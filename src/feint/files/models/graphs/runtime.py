@@ -29,7 +29,7 @@ class Runtime:
             raise InputError(f"The graph's input {source.name!r} must take numbers.")
         self.input, self.outputs = source.name, list(outputs)
         self.batch, *shape = sizes(source) or [None]
-        self.shape = tuple(shape) or None
+        self.shape, self._is_free = tuple(shape) or None, False
         declared = {value.name for value in model.graph.output}
         model.graph.output.extend(ValueInfoProto(name=n) for n in outputs if n not in declared)
         self.content = model.SerializeToString()
@@ -56,11 +56,25 @@ class Runtime:
 
     def __call__(self, x: Tensor) -> list[np.ndarray]:
         """Each output, with one flat row per sample."""
-        size = self.batch or len(x)
+        if self.batch is None and not self._is_free:
+            self._try_batches(x[:1])
+        return self._run(x, self.batch or len(x))
+
+    def _try_batches(self, sample: Tensor) -> None:
+        """Some graphs declare a free batch and have none, or give a column for each sample."""
+        try:
+            for size in (2, 3):
+                self._run(sample, size)
+            self._is_free = True
+        except InputError:
+            self._run(sample, 1)
+            self.batch = 1
+
+    def _run(self, x: Tensor, size: int) -> list[np.ndarray]:
         values = filled(x.detach().cpu(), size).numpy()
-        values = np.ascontiguousarray(
-            values if self.dtype.kind == "f" else values.round(), self.dtype
-        )
+        if self.dtype.kind != "f":
+            values = values.round()
+        values = np.ascontiguousarray(values, self.dtype)
         try:
             chunks = [
                 self._session.run(self.outputs, {self.input: values[start : start + size]})
@@ -69,15 +83,13 @@ class Runtime:
         except Exception as error:
             if "allocate memory" in str(error) or "bad_alloc" in str(error):
                 raise MemoryError(str(error)) from error
-            if size > 1 and self.batch is None:  # Some graphs declare a free batch and have none.
-                self(x[:1])
-                self.batch = 1
-                return self(x)
             raise InputError(
                 f"ONNX Runtime failed on samples shaped {tuple(x.shape[1:])}: {error}"
             ) from error
         for name, output in zip(self.outputs, chunks[0], strict=True):
-            if output.size % size or sum(side > 1 for side in output.shape) > 1 + (size > 1):
+            long = [side for side in output.shape if side > 1]
+            batch = [size] if size > 1 else []
+            if long[: len(batch)] != batch or len(long) > len(batch) + 1:
                 raise InputError(
                     f"For {size} samples the graph's output {name!r} is shaped {output.shape}. "
                     "Feint attacks classifiers, which give one row of scores per sample."

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, defs, helper, numpy_helper
 from torch import Tensor
 
 from feint.files.models.batches import free_batch
@@ -26,12 +26,19 @@ from feint.files.models.graphs.twin import Step, Twin, join_layer_norms
 
 OPERATORS = LAYERS | ARITHMETIC | MOVEMENT
 _NEVER_CONSTANT = ("Random", "Bernoulli", "Multinomial", "Loop", "Scan")
+# A later version of an operator may mean something else by the same attributes.
+_NEWEST_OPSET = 29
+# A twin holds 8-bit levels as floats. These operators neither wrap nor truncate them.
+_KEEP_LEVELS = {*MOVEMENT, "MaxPool", "Clip", "Relu", "Max", "Min"}
+_READ_LEVELS = {"Cast", "DequantizeLinear"}
 
 
 def convert(model: ModelProto, result: str, samples: Tensor, batch: int) -> tuple[Twin, int]:
     """The twin up to the value `result`, and the values per sample in its widest activation."""
-    source = only_input(model.graph).name
-    trace = _Trace(model, samples.dtype)
+    declared = only_input(model.graph)
+    source, trace = declared.name, _Trace(model, torch.promote_types(samples.dtype, torch.float32))
+    if declared.type.tensor_type.elem_type == TensorProto.UINT8 and samples.is_floating_point():
+        trace.levels.add(source)
     trace.live[source] = samples[:1].expand(batch, *samples.shape[1:]).clone()
     trace.other[source] = samples[: 3 if batch == 2 else 2]
     trace.enter(model.graph, [result])
@@ -60,12 +67,14 @@ class _Trace:
         }
         self.floats, self.widest = floats, 0
         self.waiting: deque[NodeProto] = deque()
+        self.used: set[str] = set()  # The values that lead to the result
         self.steps: list[Step] = []
         self.constants: dict[str, Any] = {}
         self.tensors: dict[str, Tensor] = {}  # The constants that steps use
         self.live: dict[str, Tensor] = {}
         self.other: dict[str, Tensor] = {}  # The same on another batch size, as far as that ran
         self.leads: dict[str, int] = {}
+        self.levels: set[str] = set()  # Whole numbers in the graph, and floats here
 
     def enter(self, graph: GraphProto, results: Sequence[str]) -> None:
         """Puts the nodes that lead to `results` first in line, each after those that feed it."""
@@ -82,6 +91,7 @@ class _Trace:
             else:
                 stack.append(unmet)
         self.waiting.extendleft(nodes[at] for at in reversed(order))
+        self.used.update(results, (name for at in order for name in _reads(nodes[at]) if name))
 
     def add(self, node: NodeProto) -> None:
         kind, reads = node.op_type, [name for name in node.input if name]
@@ -95,10 +105,21 @@ class _Trace:
             raise Unsupported(f"it uses the operator {kind}")
         elif all(name in self.constants for name in reads) or kind in ("Shape", "Size"):
             self.constants.update(zip(node.output, self._fold(node, reads), strict=False))
+        elif kind == "CastLike" and node.domain in ("", "ai.onnx"):
+            self.waiting.appendleft(self._as_cast(node))
         elif kind in OPERATORS and node.domain in ("", "ai.onnx"):
             self._translate(node)
         else:
             raise Unsupported(f"it uses the operator {kind}")
+
+    def _as_cast(self, node: NodeProto) -> NodeProto:
+        """Only the type of CastLike's second input counts."""
+        source, like = node.input
+        if like in self.levels:
+            raise Unsupported("its CastLike operator casts to 8-bit levels")
+        values = self.constants[like] if like in self.constants else self.live[like].numpy()
+        to = helper.np_dtype_to_tensor_dtype(values.dtype)
+        return helper.make_node("Cast", [source], node.output, to=to, **attributes(node))
 
     def _fold(self, node: NodeProto, reads: list[str]) -> list[Any]:
         if node.op_type == "Constant" and node.attribute[0].name == "value":
@@ -131,19 +152,19 @@ class _Trace:
 
     def _translate(self, proto: NodeProto) -> None:
         names, outputs = list(proto.input), list(proto.output)
-        if proto.op_type == "CastLike" and names[1] in self.live:  # Only its type counts.
-            self.constants[like := f"{names[1]}/type"] = self.live[names[1]].numpy().flat[:0]
-            names[1] = like
-            if names[0] in self.constants:
-                self.waiting.appendleft(helper.make_node("CastLike", names, outputs))
-                return
         values = [self._tensor(name) if name else None for name in names]
         fixed = [name not in self.live for name in names]
         settings, opset = attributes(proto), self.opsets[""]
-        node = Node(proto.op_type, opset, settings, values, fixed, len(outputs), self.floats)
+        results = len([name for name in outputs if name])
+        node = Node(proto.op_type, opset, settings, values, fixed, results, self.floats)
+        version = defs.get_schema(node.kind, opset).since_version
+        node.require(version <= _NEWEST_OPSET, f"version {version}, which Feint does not know")
         call = OPERATORS[node.kind](node)
-        inputs = [name for at, name in enumerate(names) if name and at not in node.taken]
+        node.check_all_read()
+        inputs = [names[place] for place in node.passed()]
+        self._follow_levels(node, inputs, outputs)
         made = _as_tuple(call(*map(self._tensor, inputs)))
+        node.require(not self.used.intersection(outputs[len(made) :]), "further outputs")
         self.live.update(zip(outputs, made, strict=False))
         self.live.pop("", None)
         if node.kind in ("Conv", "MatMul", "Gemm"):
@@ -158,6 +179,13 @@ class _Trace:
             others = [self.other[n] if n in self.live else self.tensors[n] for n in inputs]
             self.other.update(zip(outputs, _as_tuple(call(*others)), strict=False))
         self.steps.append(Step(node.kind, call, inputs, outputs, made[0].ndim))
+
+    def _follow_levels(self, node: Node, inputs: list[str], outputs: list[str]) -> None:
+        if node.kind == "QuantizeLinear":
+            self.levels.update(outputs)
+        elif self.levels.intersection(inputs) and node.kind not in _READ_LEVELS:
+            node.require(node.kind in _KEEP_LEVELS, "8-bit arithmetic")
+            self.levels.update(outputs)
 
 
 def _reads(node: NodeProto) -> list[str]:
