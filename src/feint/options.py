@@ -10,6 +10,8 @@ import torch
 from feint import checks
 from feint.errors import InputError
 
+_MAIN_CALLS_ONLY = {"trust", "checkpoint", "ray", "examples"}
+
 
 @dataclass(frozen=True)
 class Options:
@@ -32,6 +34,7 @@ class Options:
         trust: Allows a model file in a format that can run code when it is loaded.
         checkpoint: A folder that keeps each finished block. The same call goes on from there.
         ray: The address of a Ray cluster to share the blocks among, or `"local"`.
+        examples: `False` keeps every value of the inputs out of the result and the checkpoint.
     """
 
     target: Any = None
@@ -49,11 +52,12 @@ class Options:
     trust: bool = False
     checkpoint: Any = None
     ray: str | None = None
+    examples: bool = True
 
     @classmethod
     def of(cls, options: dict[str, Any], *, main_call: bool = False) -> "Options":
         names = [item.name for item in fields(cls)]
-        for name in () if main_call else options.keys() & {"trust", "checkpoint", "ray"}:
+        for name in () if main_call else options.keys() & _MAIN_CALLS_ONLY:
             raise InputError(f"The option {name!r} is for feint.evaluate and feint.attack only.")
         for name in options.keys() - names:
             hint = ", ".join(get_close_matches(name, names, 1) or names)
@@ -66,6 +70,7 @@ class Options:
         checks.one_of("outputs", self.outputs, (None, "logits", "probabilities", "labels"))
         checks.one_of("progress", self.progress, (None, True, False))
         checks.one_of("trust", self.trust, (True, False))
+        checks.one_of("examples", self.examples, (True, False))
         for name, kinds in (("checkpoint", str | os.PathLike), ("ray", str)):
             if not isinstance(value := getattr(self, name), kinds | None):
                 raise InputError(f"{name} must be a path or an address as text, not {value!r}.")

@@ -3,6 +3,8 @@
 import time
 from typing import Any
 
+from feint.terminal import printable
+
 _DELAY = 1.5
 
 
@@ -36,7 +38,7 @@ class Progress:
         self._block_end = self._done + size
 
     def stage(self, name: str, share: float) -> None:
-        self._name, self._stage_size = name, share * (self._block_end - self._done)
+        self._name, self._stage_size = printable(name), share * (self._block_end - self._done)
 
     def advance(self, share: float) -> None:
         """Moves on by a share of the stage."""

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from feint.spill import release, roomy
+from feint.terminal import printable
 from feint.threats.arrays import Data
 from feint.threats.frames import is_frame
 from feint.threats.norms import Threat
@@ -44,7 +45,8 @@ class Result:
     """The judged outcome for each sample.
 
     `adversarial` and `attempt` have the type, dtype and device of the inputs. The other
-    per-sample fields are NumPy arrays.
+    per-sample fields are NumPy arrays. With `examples=False`, those two and `originals` are
+    `None`, and the scores have no columns.
 
     Attributes:
         adversarial: The example found, or the input itself where there is none.
@@ -145,7 +147,7 @@ class Result:
                 "'Survived' says only that this method failed, not that the model is robust: "
                 "use feint.evaluate for that."
             )
-        return "\n".join([*lines, *self.findings, f"Cost: {self.cost}."])
+        return "\n".join(map(printable, [*lines, *self.findings, f"Cost: {self.cost}."]))
 
 
 PER_SAMPLE = tuple(item.name for item in fields(Result) if item.metadata)

@@ -2,6 +2,9 @@
 
 import textwrap
 from html import escape
+from typing import Self
+
+from feint.terminal import printable
 
 _WIDTH = 88
 
@@ -19,12 +22,19 @@ class Summarised:
         """The figures behind the verdict, each with its name."""
         raise NotImplementedError
 
+    def without_examples(self) -> Self:
+        """A copy with the same figures, and no value of the inputs."""
+        raise NotImplementedError
+
     def __repr__(self) -> str:
         def wrap(head: str, text: str) -> str:
             indent = " " * len(head)
-            return textwrap.fill(text, _WIDTH, initial_indent=head, subsequent_indent=indent)
+            return textwrap.fill(
+                printable(text), _WIDTH, initial_indent=head, subsequent_indent=indent
+            )
 
-        figures, findings = self.figures, getattr(self, "findings", [])
+        figures = [(printable(name), value) for name, value in self.figures]
+        findings = getattr(self, "findings", [])
         width = max([15, *(len(name) for name, _ in figures)]) + 2
         lines = [wrap("", self.verdict), ""]
         lines += [wrap(f"  {name:<{width}}", value) for name, value in figures]

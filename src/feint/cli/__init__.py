@@ -1,16 +1,19 @@
 """The `feint` command. Heavy imports wait until a command runs, so that `--help` is quick."""
 
 import sys
-from typing import Annotated
+import traceback
+import warnings
+from typing import Annotated, Any
 
 import typer
 
 from feint import __version__
 from feint.cli import evasion, physical, poison, tools, transfer
 from feint.cli.options import new_app
+from feint.cli.replies import BAD_INPUT, FAILURE, tell
 from feint.errors import InputError
+from feint.redaction import redacted
 
-_BAD_INPUT, _FAILURE = 2, 3
 _HINTS = {
     "classes=": "--classes",
     "classes names": "--classes, or folders named by class number",
@@ -24,8 +27,8 @@ _HINTS = {
 app = new_app(
     """Shows how your own classifier fails under attack.
 
-    The exit status is 0 when done, 1 for a robust accuracy below --fail-under, 2 for bad input
-    and 3 for any other failure.
+    The exit status is 0 when done, 1 for a figure below --fail-under, 2 for bad input and 3 for
+    any other failure.
 
     \b
     Example:
@@ -70,11 +73,22 @@ def _in_options(message: str) -> str:
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+
+    def shareable(message: str) -> str:
+        return redacted(message, arguments) if "--no-examples" in arguments else message
+
+    def warn(message: Any, category: type[Warning], *_: Any) -> None:
+        tell(f"{category.__name__}: {shareable(str(message))}")
+
     try:
-        app(arguments, prog_name="feint", obj=["feint", *arguments])
+        with warnings.catch_warnings():
+            warnings.showwarning = warn  # type: ignore[assignment]
+            app(arguments, prog_name="feint", obj=["feint", *arguments])
     except InputError as error:
-        typer.echo(f"Error: {_in_options(str(error))}", err=True)
-        sys.exit(_BAD_INPUT)
+        tell(f"Error: {_in_options(shareable(str(error)))}")
+        sys.exit(BAD_INPUT)
     except Exception as error:
-        sys.excepthook(type(error), error, error.__traceback__)
-        sys.exit(_FAILURE)
+        for part in traceback.format_exception(error):
+            is_source = part.startswith("  File ")
+            tell((part if is_source else shareable(part)).removesuffix("\n"))
+        sys.exit(FAILURE)

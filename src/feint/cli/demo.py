@@ -1,11 +1,13 @@
 """`feint demo`: two small networks on scikit-learn's digits, with nothing to download."""
 
+import io
 import itertools
 import json
 import os
 from pathlib import Path
 
 import torch
+from rich import box
 from rich.console import Console
 from rich.table import Table
 from sklearn.datasets import load_digits
@@ -13,12 +15,15 @@ from torch import Tensor, nn
 
 from feint.api import attack, evaluate
 from feint.attacks import PGD
+from feint.cli.replies import Reply, tell
+from feint.drafts import check_free, replacing
 from feint.errors import InputError
 from feint.json_values import SCHEMA
 from feint.models.borrowing import seeded
 from feint.report.as_json import as_json
 from feint.report.gallery import draw_gallery
 from feint.report.report import Report
+from feint.terminal import printable
 from feint.threats import Linf
 
 THREAT = Linf(0.15)
@@ -26,46 +31,50 @@ _TEST_SAMPLES = 400
 _EPOCHS = 40
 
 
-def run_demo(out: Path | None, seed: int, as_object: bool = False) -> None:
-    out = _new_file(out)
+def run_demo(out: Path | None, seed: int, as_object: bool = False) -> Reply:
+    path = _new_file(out)
     torch.set_num_threads(1)  # On networks this small, more threads only wait for each other.
-    console = Console(highlight=False, markup=False, stderr=as_object)
     reports = {}
     with seeded(seed):
         (x_train, y_train), (x, y) = _digits()
         for name, hardened in (("ordinary", False), ("adversarially trained", True)):
-            Console(stderr=True).print(f"Training and attacking the {name} network...")
+            tell(f"Training and attacking the {name} network...")
             model = _train(x_train, y_train, hardened)
             reports[name] = evaluate(model, x, y, THREAT, seed=seed)
 
-    console.print(
-        f"\n{len(x)} unseen digits; each pixel may move by {THREAT.eps:.0%} of its range."
-    )
-    console.print(_comparison(reports))
-    panels = {
-        f"The {name} network: {report.clean_accuracy:.0%} right, and at most "
-        f"{report.robust_accuracy:.0%} under {THREAT}": report.result
-        for name, report in reports.items()
-    }
-    draw_gallery(x, panels).savefig(out, dpi=110, format="png")
-    console.print(f"Inputs, perturbations and adversarial examples are in {out}", soft_wrap=True)
+    def write() -> None:
+        panels = {
+            f"The {name} network: {report.clean_accuracy:.0%} right, and at most "
+            f"{_at_most(report):.0%} under {THREAT}": report.result
+            for name, report in reports.items()
+        }
+        with replacing(path) as file:
+            draw_gallery(x, panels).savefig(file, dpi=110, format="png")
+        tell(printable(f"Inputs, perturbations and adversarial examples are in {path}"))
+
     if as_object:
         runs = {name: as_json(report) for name, report in reports.items()}
-        print(json.dumps({"schema": SCHEMA, "kind": "demo", "picture": str(out), "runs": runs}))
+        facts = {"schema": SCHEMA, "kind": "demo", "picture": str(path), "runs": runs}
+        return Reply(json.dumps(facts), path, write)
+    console = Console(file=(text := io.StringIO()), highlight=False, markup=False)
+    console.print(f"{len(x)} unseen digits; each pixel may move by {THREAT.eps:.0%} of its range.")
+    console.print(_comparison(reports))
+    return Reply(text.getvalue().rstrip(), path, write)
 
 
 def _new_file(wanted: Path | None) -> Path:
     """A path that can be written, and that holds nothing yet."""
     if wanted is None:
         names = (f"feint-demo{f'-{n}' if n > 1 else ''}.png" for n in itertools.count(1))
-        wanted = next(path for path in map(Path, names) if not path.exists())
-    if wanted.is_dir() or wanted.suffix.lower() != ".png":
+        wanted = next(path for path in map(Path, names) if not os.path.lexists(path))
+    if wanted.suffix.lower() != ".png":
         raise InputError(f"--out must name a .png file, not {wanted}.")
-    if wanted.exists():
-        raise InputError(f"{wanted} already exists. Choose another --out, or remove it.")
-    if not (wanted.parent.is_dir() and os.access(wanted.parent, os.W_OK)):
-        raise InputError(f"Cannot write in the folder {wanted.parent}. Choose another --out.")
+    check_free(wanted)
     return wanted
+
+
+def _at_most(report: Report) -> float:
+    return report.range_at(THREAT.eps).high
 
 
 def _digits() -> list[tuple[Tensor, Tensor]]:
@@ -99,12 +108,12 @@ def _train(x: Tensor, y: Tensor, hardened: bool) -> nn.Module:
 
 
 def _comparison(reports: dict[str, Report]) -> Table:
-    table = Table("Network", "Clean", "Under attack", "95% interval", "Time")
+    table = Table("Network", "Clean", "Under attack", "95% interval", "Time", box=box.ASCII2)
     for name, report in reports.items():
         table.add_row(
             name,
             f"{report.clean_accuracy:.1%}",
-            f"at most {report.robust_accuracy:.1%}",
+            f"at most {_at_most(report):.1%}",
             "{:.1%} to {:.1%}".format(*report.interval),
             f"{report.cost.seconds:.1f} s",
         )

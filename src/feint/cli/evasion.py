@@ -17,6 +17,7 @@ from feint.cli.options import (
     number,
     with_groups,
 )
+from feint.cli.replies import Reply
 from feint.errors import InputError
 
 MethodName = Annotated[
@@ -43,9 +44,13 @@ def evaluate(
         list[str] | None, Option(help="A label that the model exists to stop. Repeat for more.")
     ] = None,
     fail_under: Annotated[
-        str | None, Option(metavar="SHARE", help="Exit with 1 if robust accuracy is below this.")
+        str | None,
+        Option(
+            metavar="SHARE",
+            help="Exit with 1 if robust accuracy, or the share of harmful rows stopped, is lower.",
+        ),
     ] = None,
-) -> tuple[str, int]:
+) -> Reply:
     """Measure a model's accuracy under the strongest attack that Feint can make.
 
     With --out, a run that was stopped goes on when you repeat the command.
@@ -68,8 +73,25 @@ def evaluate(
         labels = harmful and [label_from("--harmful", text, opened, samples) for text in harmful]
         return api.evaluate(*arguments, effort=effort, harmful=labels or None, **options)
 
-    text, report = _run(call, model, data, target, threat, reading, loading, search, output)
-    return text, int(least is not None and report.robust_accuracy < least)
+    reply, report = _run(call, model, data, target, threat, reading, loading, search, output)
+    return reply if least is None else reply._replace(failures=_failures(report, least))
+
+
+def _failures(report: Any, least: float) -> tuple[str, ...]:
+    """Each figure that is below `--fail-under`. Undecided samples count against both."""
+    from feint.report.tables import harmful_stopped
+
+    figures = {"robust accuracy": report.robust_accuracy}
+    failures = []
+    if report.violations is not None:
+        if len(stopped := harmful_stopped(report.result)):
+            figures["the share of harmful rows that are stopped"] = stopped.mean()
+        else:
+            failures.append("Failed: no row is harmful, so --fail-under cannot test those.")
+    for name, share in figures.items():
+        if share < least:
+            failures.append(f"Failed: {name} is {share:.2%}, below --fail-under {least:.2%}.")
+    return tuple(failures)
 
 
 @with_groups
@@ -84,7 +106,7 @@ def attack(
     target: Target = None,
     method: MethodName = None,
     settings: Settings = None,
-) -> tuple[str, int]:
+) -> Reply:
     """Look for an adversarial example of each sample, by a named attack or the default search.
 
     \b
@@ -99,7 +121,7 @@ def attack(
     def call(_: Any, __: Any, *arguments: Any, **options: Any) -> Any:
         return api.attack(*arguments, **options | {"method": named})
 
-    return _run(call, model, data, target, threat, reading, loading, search, output)[0], 0
+    return _run(call, model, data, target, threat, reading, loading, search, output)[0]
 
 
 def _run(
@@ -112,12 +134,12 @@ def _run(
     loading: ModelOptions,
     search: SearchOptions,
     options: OutputOptions,
-) -> tuple[str, Any]:
+) -> tuple[Reply, Any]:
     from feint.cli import inputs
     from feint.cli.output import Output, finish_attack
     from feint.threats.space import block_spans
 
-    output, opened = Output(options), inputs.model_from(model, loading)
+    output, opened = Output(options, resumes=True), inputs.model_from(model, loading)
     samples = inputs.data_from(data, reading, opened, search.seed, threat.domain == "auto")
     allowed, x = inputs.threat_from(threat, samples)
     run = call(
@@ -126,6 +148,7 @@ def _run(
         classes=inputs.classes_for(reading, opened, samples),
         channel_axis=samples.channel_axis if x.ndim > 3 else None,
         checkpoint=output.checkpoint(len(block_spans(x.shape))),
+        examples=not options.no_examples,
         **search.keywords(),
     )
     return finish_attack(output, run, [opened], samples), run

@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from dataclasses import dataclass, field, is_dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from feint.cli.replies import Reply, deliver
 from feint.errors import InputError
 
 MODEL_HELP = (
@@ -112,14 +113,14 @@ class OutputOptions:
     ] = None
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier run there.")] = False
     no_examples: Annotated[
-        bool, Option("--no-examples", help="Write no examples, and keep samples off the page.")
+        bool, Option("--no-examples", help="Keep every value of the inputs out of all output.")
     ] = False
     json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False
-    command: list[str] = field(default_factory=list)
+    context: Any = None  # Typer's, whose `obj` is the command's words
 
 
-def with_groups(command: Callable[..., Any]) -> Callable[..., None]:
-    """Spreads a command's dataclass parameters into options, and prints what it returns.
+def with_groups(command: Callable[..., Reply]) -> Callable[..., None]:
+    """Spreads a command's dataclass parameters into options, and delivers its reply.
 
     Meanwhile, whatever a model prints goes to standard error, so that it cannot spoil the JSON.
     """
@@ -129,7 +130,7 @@ def with_groups(command: Callable[..., Any]) -> Callable[..., None]:
     }
     fields = {
         name: [
-            part for part in inspect.signature(group).parameters.values() if part.name != "command"
+            part for part in inspect.signature(group).parameters.values() if part.name != "context"
         ]
         for name, group in groups.items()
     }
@@ -138,17 +139,12 @@ def with_groups(command: Callable[..., Any]) -> Callable[..., None]:
     def run(context: typer.Context, **values: Any) -> None:
         for name, group in groups.items():
             given = {part.name: values.pop(part.name) for part in fields[name]}
-            values[name] = group(
-                **given | ({"command": context.obj} if group is OutputOptions else {})
-            )
+            if group is OutputOptions:
+                given["context"] = context
+            values[name] = group(**given)
         with redirect_stdout(sys.stderr):
-            text, status = command(**values)
-        typer.echo(
-            text.encode(sys.stdout.encoding or "utf-8", "replace").decode(
-                sys.stdout.encoding or "utf-8"
-            )
-        )
-        raise typer.Exit(status)
+            reply = command(**values)
+        raise typer.Exit(deliver(reply))
 
     flat = [inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)]
     for name, own in parameters.items():

@@ -13,6 +13,7 @@ from feint.cli.options import (
     new_app,
     with_groups,
 )
+from feint.cli.replies import Reply
 from feint.errors import InputError
 
 Label = Annotated[str, Option(help="The object's true class.")]
@@ -55,7 +56,7 @@ def rp2(
     width: Annotated[str, Option(help="The real width of a photo's view, for printing.")] = "90 cm",
     steps: Annotated[int, Option(min=1, help="The most steps.")] = 500,
     size: Size = None,
-) -> tuple[str, int]:
+) -> Reply:
     """Design stickers for an object. --out gets them as a PNG that prints at the right size.
 
     \b
@@ -83,7 +84,7 @@ def rp2(
     )
     return output.finish(
         stickers, opened.findings, lambda folder: stickers.export(folder / "stickers.png", width)
-    ), 0
+    )
 
 
 @app.command("drive-by")
@@ -105,7 +106,7 @@ def drive_by(
     ] = False,
     corners: Corners = None,
     size: Size = None,
-) -> tuple[str, int]:
+) -> Reply:
     """Classify the frames of a film. Simulated rates are not field results.
 
     \b
@@ -113,8 +114,9 @@ def drive_by(
       feint physical drive-by model.onnx photos --label 0 --target 3 --stickers stickers --simulate
     """
     from feint import physical
+    from feint.cli.folder import RUN
     from feint.cli.inputs import model_from
-    from feint.cli.output import RUN, Output
+    from feint.cli.output import Output
     from feint.physical.photos import Photos
     from feint.report.saving import load
 
@@ -131,7 +133,7 @@ def drive_by(
         **_geometry(opened, corners, size),
         **run.keywords(),
     )
-    return output.finish(done, opened.findings), 0
+    return output.finish(done, opened.findings)
 
 
 def _images(path: Path) -> Any:

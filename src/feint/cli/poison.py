@@ -17,6 +17,7 @@ from feint.cli.options import (
     numbers,
     with_groups,
 )
+from feint.cli.replies import Reply
 from feint.errors import InputError
 
 Train = Annotated[Path, Argument(metavar="TRAIN", help=f"The training set. {DATA_HELP}")]
@@ -55,7 +56,7 @@ def svm(
     points: Annotated[int, Option(min=1, help="How many points to add.")] = 1,
     steps: Annotated[int, Option(min=1, help="The most steps from each start.")] = 150,
     seed: Seed = 0,
-) -> tuple[str, int]:
+) -> Reply:
     """Find the training points that raise an SVM's error the most.
 
     \b
@@ -89,7 +90,7 @@ def svm(
         steps=steps,
         seed=seed,
     )
-    return output.finish(done, findings, lambda folder: _write(folder, done)), 0
+    return output.finish(done, findings, lambda folder: _write(folder, done))
 
 
 @app.command()
@@ -108,7 +109,7 @@ def teach(
     change: Annotated[str, Option(help="features, responses or both.")] = "features",
     only: Only = None,
     seed: Seed = 0,
-) -> tuple[str, int]:
+) -> Reply:
     """Find the least change to a training set that makes a linear model learn given weights.
 
     \b
@@ -127,7 +128,7 @@ def teach(
     done = poison.teach(
         opened.model, x, y, wanted, intercept=intercept, tradeoff=tradeoff, change=change, seed=seed
     )
-    return output.finish(done, findings, lambda folder: _write(folder, done)), 0
+    return output.finish(done, findings, lambda folder: _write(folder, done))
 
 
 @app.command()
@@ -147,7 +148,7 @@ def collision(
     retrain: Annotated[str, Option(help="last or all: which layers are retrained.")] = "last",
     layer: Annotated[str | None, Option(help="By default, the one before the last.")] = None,
     steps: Annotated[int, Option(min=1, help="The gradients per poison.")] = 100,
-) -> tuple[str, int]:
+) -> Reply:
     """Make clean-label poison that has its targets' features. --limit counts targets and bases.
 
     \b
@@ -185,7 +186,7 @@ def collision(
     )
     return output.finish(
         done, [*opened.findings, *starts.findings], lambda folder: _write(folder, done)
-    ), 0
+    )
 
 
 def _labelled(

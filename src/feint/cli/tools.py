@@ -1,24 +1,28 @@
 """`feint demo`, `feint report` and `feint trace`."""
 
 import json
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from feint.cli.options import number, with_groups
+from feint.cli.replies import Reply
 from feint.errors import InputError
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
+@with_groups
 def demo(
     out: Annotated[
         Path | None, Option(help="Where the picture goes. By default, a new feint-demo.png here.")
     ] = None,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds training and attack.")] = 0,
     as_object: Json = False,
-) -> None:
+) -> Reply:
     """Attack an ordinary and an adversarially trained network on small digits.
 
     \b
@@ -27,7 +31,7 @@ def demo(
     """
     from feint.cli.demo import run_demo
 
-    run_demo(out, seed, as_object)
+    return run_demo(out, seed, as_object)
 
 
 @with_groups
@@ -39,12 +43,12 @@ def report(
     out: Annotated[
         Path | None, Option(metavar="PAGE", help="An .html file, or a folder, for the page.")
     ] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace a page that is there.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a page of Feint's.")] = False,
     no_examples: Annotated[
-        bool, Option("--no-examples", help="Keep samples off the page.")
+        bool, Option("--no-examples", help="Keep every value of the inputs out of all output.")
     ] = False,
     as_object: Json = False,
-) -> tuple[str, int]:
+) -> Reply:
     """Show a stored run, or two side by side, and write its page.
 
     \b
@@ -52,27 +56,53 @@ def report(
       feint report results --out shareable.html --no-examples
       feint report results hardened --out comparison.html
     """
-    from feint.report import as_json, comparison, page, saving
+    from feint.cli.folder import RUN
+    from feint.cli.output import printed
+    from feint.privacy import without_examples
+    from feint.report import comparison, page, saving
 
     paths = [path.expanduser() for path in (run, other) if path is not None]
     names = tuple(map(str, paths))
-    runs = [saving.load(path / "run.feint" if path.is_dir() else path) for path in paths]
-    if out is not None:
-        out = out.expanduser()
-        if out.suffix.lower() not in (".html", ".htm"):
-            try:
-                out.mkdir(parents=True, exist_ok=True)
-            except OSError:
-                raise InputError(f"--out must be an .html file or a folder, not {out}.") from None
-            out /= "report.html"
-        page.write_text(out, page.page(*runs, examples=not no_examples, names=names), overwrite)
+    runs = [saving.load(path / RUN if path.is_dir() else path) for path in paths]
+    if no_examples:
+        runs = list(map(without_examples, runs))
     if len(runs) == 1:
-        return json.dumps(as_json.as_json(runs[0])) if as_object else repr(
-            as_json.summarised(runs[0])
-        ), 0
-    return json.dumps(comparison.as_json(*runs)) if as_object else comparison.as_text(
-        runs[0], runs[1], names
-    ), 0
+        text = printed(runs[0], as_object)
+    elif as_object:
+        text = json.dumps(comparison.as_json(*runs))
+    else:
+        text = comparison.as_text(runs[0], runs[1], names)
+    if out is None:
+        return Reply(text)
+    path = _page_path(out.expanduser(), overwrite)
+    return Reply(text, path, partial(_write_page, path, page.page(*runs, names=names), overwrite))
+
+
+def _page_path(out: Path, overwrite: bool) -> Path:
+    from feint.cli.folder import PAGE
+    from feint.drafts import check_free
+    from feint.report.page.files import is_page
+
+    if out.suffix.lower() not in (".html", ".htm"):
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+        except OSError:
+            raise InputError(f"--out must be an .html file or a folder, not {out}.") from None
+        out /= PAGE
+    check_free(out, is_page if overwrite else None)
+    return out
+
+
+def _write_page(path: Path, text: str, overwrite: bool) -> None:
+    from feint.cli.folder import PAGE
+    from feint.locks import LOCK, locked
+    from feint.report.page.files import write_page
+
+    with ExitStack() as stack:
+        # A run that is at work in the folder will need this name.
+        if path.name == PAGE and (path.parent / LOCK).exists():
+            stack.enter_context(locked(path.parent))
+        write_page(path, text, overwrite=overwrite)
 
 
 @with_groups
@@ -81,7 +111,7 @@ def trace(
     at: Annotated[str, Option(help="The point: a=2,b=5, or 2,5 in alphabetical order.")],
     mode: Annotated[str, Option(help="auto, forward, reverse, numerical or symbolic.")] = "auto",
     as_object: Json = False,
-) -> tuple[str, int]:
+) -> Reply:
     """Differentiate formulas at a point, and show the working.
 
     \b
@@ -98,8 +128,7 @@ def trace(
     values = tuple(number("--at", value) for *_, value in pairs) if "" in point else point
     done = autodiff.trace(formulas if len(formulas) > 1 else formulas[0], values, mode)  # type: ignore[arg-type]
     if not as_object:
-        return repr(done), 0
+        return Reply(repr(done))
     names = ("value", "jacobian", "inputs", "outputs", "mode", "passes", "table")
-    return json.dumps(
-        plain({"schema": SCHEMA, "kind": "trace"} | {name: getattr(done, name) for name in names})
-    ), 0
+    facts = {"schema": SCHEMA, "kind": "trace"} | {name: getattr(done, name) for name in names}
+    return Reply(json.dumps(plain(facts)))

@@ -1,5 +1,6 @@
 """`feint transfer`."""
 
+import io
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,6 +19,7 @@ from feint.cli.options import (
     new_app,
     with_groups,
 )
+from feint.cli.replies import Reply
 
 Steps = Annotated[int | None, Option(min=1, help="The default method's gradients per sample.")]
 
@@ -46,7 +48,7 @@ def craft(
     steps: Steps = None,
     method: MethodName = None,
     settings: Settings = None,
-) -> tuple[str, int]:
+) -> Reply:
     """Perturb every sample on surrogates, and see how many examples fool a victim.
 
     \b
@@ -73,7 +75,7 @@ def craft(
         target=inputs.target_from(target, opened[0], samples),
         **run.keywords(),
     )
-    return finish_attack(output, crafted, opened, samples), 0
+    return finish_attack(output, crafted, opened, samples)
 
 
 @app.command()
@@ -87,7 +89,7 @@ def matrix(
     run: RunOptions,
     options: OutputOptions,
     steps: Steps = None,
-) -> tuple[str, int]:
+) -> Reply:
     """Measure how often examples made on each model fool each of the others.
 
     \b
@@ -112,7 +114,7 @@ def matrix(
         classes=inputs.classes_for(reading, opened[0], samples),
         **run.keywords(),
     )
-    return output.finish(rates, samples.findings), 0
+    return output.finish(rates, samples.findings)
 
 
 @app.command()
@@ -127,7 +129,7 @@ def substitute(
     run: RunOptions,
     options: OutputOptions,
     queries: Annotated[int, Option(min=1, help="The most inputs to ask about.")] = 6400,
-) -> tuple[str, int]:
+) -> Reply:
     """Train a network to imitate a model from its labels. --out gets it as a torch.export file.
 
     \b
@@ -149,9 +151,11 @@ def substitute(
         batch = torch.zeros(2, *seeds.shape[1:])
         free = ({0: torch.export.Dim.AUTO},)
         program = torch.export.export(learnt.model.cpu(), (batch,), dynamic_shapes=free)
-        torch.export.save(program, folder / "substitute.pt2")
+        # PyTorch's own writer does not report a full disk as an OSError.
+        torch.export.save(program, content := io.BytesIO())
+        (folder / "substitute.pt2").write_bytes(content.getvalue())
 
-    return output.finish(learnt, samples.findings, export), 0
+    return output.finish(learnt, samples.findings, export)
 
 
 def _shared_data(

@@ -1,31 +1,54 @@
 """Keeps each finished block on disk, so that a run can go on after it was stopped."""
 
-import hashlib
-import re
 import time
-from collections.abc import Iterable
-from dataclasses import fields, replace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from feint import __version__
+from feint.drafts import remove_all_drafts
 from feint.errors import InputError
+from feint.evaluation.identity import Identity, checksum
+from feint.evaluation.state import digest
 from feint.evaluation.worker import Worker
-from feint.progress import Progress
+from feint.locks import LOCK, locked
+from feint.privacy import has_examples, without_examples
 from feint.result import Result
 from feint.store import archive, read_result, write_result
-from feint.threats.arrays import as_array, like
-from feint.threats.balls import noise
-from feint.threats.frames import is_frame
+from feint.threats.arrays import like
 
-_PROBES = 256
-_PROBE_VALUES = 2**20
-# These change where and how visibly a run goes, and not its result.
-_FREE_OPTIONS = ("checkpoint", "ray", "progress", "trust")
+MARK = "run.feint-checkpoint"
+_MARK_KIND, _BLOCK_KIND = "checkpoint", "checkpoint block"
+_PRIVATE = 0o700  # Blocks hold input data.
+_UNKEPT = "Not every finished block could be kept in the checkpoint ({cause}). No figure suffered."
+
+
+@contextmanager
+def checkpoints(worker: Worker) -> Iterator["Checkpoints"]:
+    """The run's checkpoint, which no other run can use meanwhile."""
+    folder = Path(worker.options.checkpoint).expanduser()
+    if folder.is_file() or (any(folder.glob("[!.]*")) and not (folder / MARK).exists()):
+        raise InputError(f"{folder} is in use for something else. Move that, or name a new folder.")
+    with locked(folder, _PRIVATE):
+        remove_all_drafts(folder)
+        yield Checkpoints(folder, worker)
+
+
+def discard(folder: Path) -> None:
+    """Deletes what a checkpoint wrote, and then the folder if that leaves it empty."""
+    with locked(folder, _PRIVATE):
+        remove_all_drafts(folder)
+        # The mark goes last, so that a run that is killed here still knows the folder.
+        blocks = [(path, _BLOCK_KIND) for path in folder.glob("block-*.feint")]
+        for path, kind in [*blocks, (folder / MARK, _MARK_KIND)]:
+            if not path.is_symlink() and archive.is_archive(path, kind):
+                path.unlink()
+    (folder / LOCK).unlink()
+    with suppress(OSError):
+        folder.rmdir()
 
 
 class Checkpoints:
@@ -33,117 +56,77 @@ class Checkpoints:
 
     Attributes:
         seconds: The time that earlier runs spent on the blocks read so far.
+        findings: Why blocks could not be kept, if some could not.
     """
 
-    def __init__(self, worker: Worker) -> None:
-        self._folder, self._space = Path(worker.options.checkpoint).expanduser(), worker.space
-        self.seconds, mark = 0.0, self._folder / "run.feint-checkpoint"
-        identity = _identity(worker)
-        if mark.exists():
-            with archive.reading(mark) as (_, stored, _):
-                self._compare(stored, identity)
-        elif self._folder.exists() and (self._folder.is_file() or any(self._folder.glob("[!.]*"))):
-            raise InputError(f"{self._folder} is in use for something else. Name a new folder.")
-        else:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            archive.write(mark, "checkpoint", identity, [])
+    def __init__(self, folder: Path, worker: Worker) -> None:
+        self._folder, self._worker, self._identity = folder, worker, Identity(worker)
+        self._run = digest(self._identity.facts)
+        self.seconds, self.findings = 0.0, list[str]()
+        self._finished: set[int] = set()
+        if (folder / MARK).exists():
+            with archive.reading(folder / MARK) as (_, mark, _):
+                changed = self._identity.difference(mark, mark.get("probe", 0))
+            if changed:
+                raise self._refusal(changed)
+            self._take_up_blocks()
 
     def has(self, index: int) -> bool:
-        return self._path(index).exists()
+        return index in self._finished
 
     def put(self, index: int, result: Result) -> None:
-        write_result(self._path(index), "attack", result)
+        """Keeps a block if the disk allows. The run's figures do not depend on that."""
+        try:
+            if not (self._folder / MARK).exists():
+                mark = self._identity.facts | {"probe": self._identity.probe}
+                archive.write(self._folder / MARK, _MARK_KIND, mark, [])
+            self._write(index, result, checksum(result.clean_scores))
+        except OSError as error:
+            self.findings = [_UNKEPT.format(cause=error.strerror or error)]
 
     def get(self, index: int) -> Result:
-        result, x = read_result(self._path(index))[1], self._space.x
+        result, x = self._read(index)[0], self._worker.space.x
         self.seconds += result.cost.seconds
-        if isinstance(x, Tensor):
+        if isinstance(x, Tensor) and has_examples(result):
             examples = {name: like(x, getattr(result, name)) for name in ("adversarial", "attempt")}
             return replace(result, **examples)
         return result
 
+    def _take_up_blocks(self) -> None:
+        """Checks each stored block against the model. A block may be the only one that differs."""
+        worker, wanted = self._worker, self._worker.options.examples
+        with worker.at_work(time.monotonic()):
+            for index in range(len(worker.space.spans)):
+                if not self._path(index).exists():
+                    continue
+                stored, clean_checksum = self._read(index)
+                if not self._identity.answers_as_before(index, stored, clean_checksum):
+                    raise self._refusal("model")
+                if has_examples(stored) and not wanted:
+                    self._write(index, stored, clean_checksum)
+                if has_examples(stored) or not wanted:
+                    self._finished.add(index)
+
+    def _write(self, index: int, result: Result, clean_checksum: float) -> None:
+        if not self._worker.options.examples:
+            result = without_examples(result)
+        note = {"run": self._run, "index": index, "checksum": clean_checksum}
+        result = replace(result, settings=result.settings | {"checkpoint": note})
+        write_result(self._path(index), _BLOCK_KIND, result)
+
+    def _read(self, index: int) -> tuple[Result, float]:
+        """A block, and the checksum of its clean scores."""
+        result = read_result(self._path(index))[1]
+        note: dict[str, Any] = result.settings.pop("checkpoint", {})
+        if (note.get("run"), note.get("index")) != (self._run, index):
+            raise InputError(f"{self._path(index)} is no block of this run. Move it away.")
+        return result, note["checksum"]
+
     def _path(self, index: int) -> Path:
         return self._folder / f"block-{index}.feint"
 
-    def _compare(self, stored: dict[str, Any], identity: dict[str, Any]) -> None:
-        before, now = stored["answers"], identity["answers"]
-        same_answers = before.shape == now.shape and np.allclose(
-            before,
-            now,
-            rtol=0,
-            atol=1e-5 * np.nan_to_num(np.abs(now), posinf=0).max(),
-            equal_nan=True,
+    def _refusal(self, changed: str) -> InputError:
+        return InputError(
+            f"{self._folder} holds an unfinished run with another {changed}. "
+            "Repeat that run to finish it, or delete the folder to start afresh."
         )
-        changed = [
-            name for name in identity if name != "answers" and stored[name] != identity[name]
-        ]
-        if changed or not same_answers:
-            raise InputError(
-                f"{self._folder} holds an unfinished run with another {(changed or ['model'])[0]}. "
-                "Repeat that run to finish it, or delete the folder to start afresh."
-            )
-
-
-def _identity(worker: Worker) -> dict[str, Any]:
-    space, options, model = worker.space, worker.options, worker.model
-    data: Iterable[Any]
-    if is_frame(space.x):
-        import pandas as pd
-
-        data = [list(space.x.dtypes.items()), pd.util.hash_pandas_object(space.x).to_numpy()]
-    else:
-        data = (space.rows(space.x, span) for span in space.spans)
-    settings = [
-        getattr(options, item.name) for item in fields(options) if item.name not in _FREE_OPTIONS
-    ]
-    threat = vars(space.threat) | {
-        "domain": getattr(space.threat.domain, "columns", space.threat.domain)
-    }
-    return {
-        "version of Feint": __version__,
-        "data set": _digest([type(space.x).__name__, space.shape, _digest(data), worker.labels.y]),
-        "threat": _digest([space.threat.name, *threat.values()]),
-        "method or options": _digest([worker.job.name, worker.job.settings, *settings]),
-        "model": _digest(model.state_dict().values() if isinstance(model, nn.Module) else []),
-        "answers": _answers(worker),
-    }
-
-
-def _answers(worker: Worker) -> np.ndarray:
-    """What the model says between samples, where even two accurate models differ."""
-    with (
-        worker.at_work(time.monotonic()),
-        worker.begin(0, worker.block(0), Progress(1, False)) as search,
-    ):
-        count = min(_PROBES, max(2, _PROBE_VALUES // search.attempt.shape[1]))
-        generator, device = search.generator, search.attempt.device
-        rows, others = torch.randint(
-            len(search.attempt), (2, count), generator=generator, device=device
-        )
-        delta = search.towards(rows, others)
-        points = search.domain.origin[rows] + delta * noise(delta, generator)
-        return as_array(search.model.answer(search.judge.block.points(rows, points)).scores)
-
-
-def _digest(parts: Iterable[Any]) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, tuple | list):
-            part = _digest(part)
-        if isinstance(part, Tensor) and part.is_quantized:
-            part = part.dequantize()
-        if isinstance(part, Tensor) and part.layout != torch.strided:
-            part = part.to_dense()
-        if isinstance(part, Tensor) or hasattr(part, "__array__"):
-            values = as_array(part)
-            digest.update(f"{part.dtype if hasattr(part, 'dtype') else ''} {values.shape}".encode())
-            part = (
-                values.tolist()
-                if values.dtype == object
-                else np.ascontiguousarray(values).tobytes()
-            )
-        # An object's address differs from one process to the next.
-        digest.update(
-            part if isinstance(part, bytes) else re.sub(r" at 0x\w+", "", repr(part)).encode()
-        )
-    return digest.hexdigest()

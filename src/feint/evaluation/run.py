@@ -11,13 +11,14 @@ from torch import nn
 
 from feint.errors import InputError
 from feint.evaluation import outcome
-from feint.evaluation.checkpoints import Checkpoints
+from feint.evaluation.checkpoints import Checkpoints, checkpoints
 from feint.evaluation.shards import on_ray
 from feint.evaluation.worker import Job, Worker
 from feint.goal import Labels
 from feint.models.estimators import Parts
 from feint.models.kinds import recognise
 from feint.options import Options
+from feint.privacy import without_examples
 from feint.progress import Progress
 from feint.result import Result, concatenate
 from feint.threats.norms import Threat
@@ -55,20 +56,23 @@ class Run:
         worker = Worker(self._model, self.space, self._labels, self.options, job)
         with ExitStack() as stack:
             progress = stack.enter_context(Progress(len(self.space), self.options.progress))
-            saved = Checkpoints(worker) if self.options.checkpoint is not None else None
-            result = concatenate(self._blocks(worker, saved, progress, stack), len(self.space))
+            saved = None
+            if self.options.checkpoint is not None:
+                saved = stack.enter_context(checkpoints(worker))
+            blocks = map(self._as_wanted, self._blocks(worker, saved, progress, stack))
+            result = concatenate(blocks, len(self.space))
         earlier = saved.seconds if saved else 0
         cost = replace(result.cost, seconds=earlier + time.monotonic() - self._began)
         findings, originals = (
             outcome.overall_findings(result, self.space),
             outcome.originals(result, self.space),
         )
-        return replace(
-            result,
-            cost=cost,
-            findings=list(dict.fromkeys([*self._findings, *findings])),
-            originals=originals,
-        )
+        unkept = saved.findings if saved else []
+        findings = list(dict.fromkeys([*self._findings, *findings, *unkept]))
+        return self._as_wanted(replace(result, cost=cost, findings=findings, originals=originals))
+
+    def _as_wanted(self, result: Result) -> Result:
+        return result if self.options.examples else without_examples(result)
 
     def _blocks(
         self, worker: Worker, saved: Checkpoints | None, progress: Progress, stack: ExitStack

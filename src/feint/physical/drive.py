@@ -1,12 +1,13 @@
 """What `drive_by` gives back."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from feint.intervals import clopper_pearson
 from feint.physical.stickers import misreading
+from feint.privacy import keeping, require_examples
 from feint.result import Cost
 from feint.summarised import Summarised
 
@@ -79,10 +80,14 @@ class DriveBy(Summarised):
             figures.append(("Right when clean", f"{frames['counted'].mean():.1%}"))
         return [*figures, ("Cost", str(self.cost))]
 
+    def without_examples(self) -> Self:
+        return keeping(self, "label", "target", "frames")
+
     def plot(self) -> "Figure":
         """Some frames, and the model's belief along the film."""
         from feint.physical.plots import plot_drive
 
+        require_examples(self, "the plot")
         return plot_drive(self)
 
     @property

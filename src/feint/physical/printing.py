@@ -1,17 +1,19 @@
 """Stickers as a file to print."""
 
-import io
+import hashlib
 import re
 from pathlib import Path
 
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from torch import Tensor
 
 from feint import checks
+from feint.drafts import replacing
 from feint.errors import InputError
 
 _INCHES = {"mm": 1 / 25.4, "cm": 1 / 2.54, "m": 1 / 0.0254, "in": 1.0}
 _MOST_PIXELS = 80_000_000  # Pillow warns of larger files when they are opened.
+_SEAL = "Feint SHA-256"
 
 
 def export(layer: Tensor, path: Path, width: str, dpi: int, overwrite: bool) -> Path:
@@ -24,14 +26,27 @@ def export(layer: Tensor, path: Path, width: str, dpi: int, overwrite: bool) -> 
         raise InputError(f"{width} at {dpi} dpi is {across:,} by {down:,} pixels. {cure} dpi.")
     if path.suffix.lower() != ".png":
         raise InputError(f"Stickers are written as PNG, so end {path.name!r} in .png.")
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} already exists. Choose another name, or pass overwrite=True.")
     picture = Image.fromarray((layer * 255).round().byte().movedim(0, 2).contiguous().numpy())
-    encoded = io.BytesIO()
-    picture.resize((across, down), Image.Resampling.NEAREST).save(encoded, "PNG", dpi=(dpi, dpi))
+    picture = picture.resize((across, down), Image.Resampling.NEAREST)
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text(_SEAL, _digest(picture))
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(encoded.getvalue())
+    with replacing(path, _is_export if overwrite else None) as file:
+        picture.save(file, "PNG", dpi=(dpi, dpi), pnginfo=notes)
     return path
+
+
+def _is_export(path: Path) -> bool:
+    """Whether Feint wrote the file, and nobody has drawn on it."""
+    try:
+        with Image.open(path) as picture:
+            return _SEAL in picture.info and picture.info[_SEAL] == _digest(picture)
+    except (OSError, Image.DecompressionBombError):
+        return False
+
+
+def _digest(picture: Image.Image) -> str:
+    return hashlib.sha256(picture.tobytes()).hexdigest()
 
 
 def inches(width: str) -> float:

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from feint.physical import printing
 from feint.physical.masks import count_pieces
 from feint.physical.photos import Photos, from_planes, to_planes
 from feint.physical.scene import Scene, Scenes, as_layer, locate, read_corners, shared_corners
+from feint.privacy import has_examples, keeping, require_examples
 from feint.result import Cost
 from feint.summarised import Summarised
 from feint.threats.arrays import Data, as_array, as_tensor, like
@@ -90,10 +91,14 @@ class Stickers(Summarised):
     @property
     def coverage(self) -> float:
         """The share of the outline under stickers."""
+        if not has_examples(self):
+            return self.settings["coverage"]
         return int(self.mask.sum()) / int(self.outline.sum())
 
     @property
     def pieces(self) -> int:
+        if not has_examples(self):
+            return self.settings["piece_count"]
         return count_pieces(as_array(self.mask))
 
     @property
@@ -148,17 +153,25 @@ class Stickers(Summarised):
         Args:
             width: The real width of what an aligned crop shows, or from the left corners to the
                 right, with its unit: such as `"90 cm"`, `"750 mm"`, `"0.9 m"` or `"30 in"`.
+            overwrite: Replaces an earlier export, and no other file.
         """
         return printing.export(self.layer(3), Path(path), width, dpi, overwrite)
+
+    def without_examples(self) -> Self:
+        # The stickers and their shapes are drawn from the photos.
+        settings = self.settings | {"coverage": self.coverage, "piece_count": self.pieces}
+        return keeping(self, "label", "target", "views", "history", settings=settings)
 
     def plot(self) -> "Figure":
         """The stickers, some unseen views of them, and the success rate by angle and light."""
         from feint.physical.plots import plot_stickers
 
+        require_examples(self, "the plot")
         return plot_stickers(self)
 
     def layer(self, channels: int) -> Tensor:
         """The colours and then the mask, as floats (channels + 1, H, W)."""
+        require_examples(self, "pasting or printing the stickers")
         colours = to_planes(as_tensor(self.sticker).cpu(), self.settings["sticker_axis"])
         if len(colours) > channels:
             raise InputError("The stickers are in colour and the photos grey. Convert them to RGB.")

@@ -1,7 +1,7 @@
 """What a feature collision gives back."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from feint.poison import collision_plot
 from feint.poison.display import counted, share
+from feint.privacy import keeping, require_examples
 from feint.result import Cost
 from feint.summarised import Summarised
 from feint.threats.arrays import Data, as_array
@@ -82,10 +83,10 @@ class Collision(Summarised):
 
     @property
     def verdict(self) -> str:
-        each = counted(len(self.x) // len(self.targets), "poison")
+        each = counted(len(self.y) // self._target_count, "poison")
         if self.prediction is None:
             return (
-                f"With {each} for each of {counted(len(self.targets), 'target')}, the mean "
+                f"With {each} for each of {counted(self._target_count, 'target')}, the mean "
                 f"feature distance falls from {self.base_distance.mean():.3g} to "
                 f"{self.distance.mean():.3g}."
             )
@@ -107,7 +108,7 @@ class Collision(Summarised):
                 ("With poison", share(self.accuracy, self.test_size)),
                 ("Measured on", counted(self.test_size, measured)),
             ]
-            if settings["retrain"] == "last" and len(self.targets) > 1:
+            if settings["retrain"] == "last" and self._target_count > 1:
                 flips = self._flips(self.joint_prediction).sum()
                 figures.append(("All at once", f"{flips} flip; accuracy {self.joint_accuracy:.1%}"))
         return [
@@ -121,14 +122,27 @@ class Collision(Summarised):
             ("Cost", str(self.cost)),
         ]
 
+    def without_examples(self) -> Self:
+        return keeping(
+            self,
+            *("y", "history", "target_index", "base_distance", "distance", "size"),
+            *("clean_prediction", "prediction", "joint_prediction", "learned"),
+            *("clean_accuracy", "accuracies", "joint_accuracy", "test_size"),
+        )
+
     def plot(self, count: int = 5) -> Figure:
         """Base, poison and target for up to `count` poisons, and their places in feature space."""
+        require_examples(self, "the plot")
         return collision_plot.draw(self, count)
+
+    @property
+    def _target_count(self) -> int:
+        return int(self.target_index.max()) + 1
 
     @property
     def _labels(self) -> np.ndarray:
         """The poisons' labels, with a row per target."""
-        return as_array(self.y).reshape(len(self.targets), -1)
+        return as_array(self.y).reshape(self._target_count, -1)
 
     @property
     def _exposed(self) -> int:

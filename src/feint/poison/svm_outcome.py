@@ -1,7 +1,7 @@
 """What poisoning an SVM gives back."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from feint.canvas import BLUE, GREY, ORANGE
 from feint.poison.display import counted, plain, share, side_by_side
+from feint.privacy import keeping
 from feint.result import Cost
 from feint.summarised import Summarised
 from feint.threats.arrays import Data, as_array
@@ -62,7 +63,7 @@ class PoisonedSVM(Summarised):
     @property
     def verdict(self) -> str:
         return (
-            f"Adding {counted(len(self.x), 'poison point')} to {self.train_size:,} training points "
+            f"Adding {counted(len(self.y), 'poison point')} to {self.train_size:,} training points "
             f"takes the {self._measured} error from {self.clean_error:.1%} to {self.error:.1%}; "
             f"as many random label flips give {self.flip_error:.1%}."
         )
@@ -90,6 +91,10 @@ class PoisonedSVM(Summarised):
     @property
     def _measured(self) -> str:
         return "test" if self.held_out else "validation"
+
+    def without_examples(self) -> Self:
+        errors = ("clean_error", "error", "flip_errors")
+        return keeping(self, "y", "history", *errors, "train_size", "test_size", "held_out")
 
     def plot(self) -> Figure:
         """The loss and error per step. With two features, also the loss surface, the poison's

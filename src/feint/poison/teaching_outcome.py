@@ -1,7 +1,7 @@
 """What teaching gives back."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from feint.canvas import BLUE, GREY, ORANGE
 from feint.poison.display import counted, side_by_side
+from feint.privacy import keeping
 from feint.result import Cost
 from feint.summarised import Summarised
 from feint.threats.arrays import Data
@@ -76,6 +77,9 @@ class Teaching(Summarised):
             ("Change per row", f"{np.median(rows):.3g} in the median, {rows.max():.3g} at most"),
             ("Cost", f"{self.cost.forwards:,} retrainings, {self.cost.seconds:.1f} s"),
         ]
+
+    def without_examples(self) -> Self:
+        return keeping(self, "history", "weights", "row_changes")
 
     def plot(self) -> Figure:
         """The weights before and after, distance against change, and each row's move."""

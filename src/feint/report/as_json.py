@@ -9,13 +9,17 @@ from feint.report.report import Report
 from feint.report.saving import kind_of
 from feint.report.terms import terms_of
 from feint.result import Result
+from feint.store.results import NAMED_DOMAINS
 from feint.summarised import Summarised
 from feint.threats.columns import Columns
-from feint.threats.norms import Pixels, Threat
+from feint.threats.norms import Threat
 
 _SHARED = ("samples", "clean_accuracy", "robust_accuracy", "certified_accuracy", "interval")
 _MORE = {
-    "evaluation": ("success_rate", "median_distance", "by_class", "violations", "columns"),
+    "evaluation": (
+        *("robust_range", "success_rate", "median_distance", "median_distance_range"),
+        *("by_class", "violations", "columns"),
+    ),
     "attack": (),
     "transfer": ("transfer_rate",),
     "transfer matrix": ("rates",),
@@ -47,13 +51,13 @@ def as_json(run: Any) -> dict[str, Any]:
     if kind == "attack":
         facts["success_rate"] = inner.success_rate
     if kind == "evaluation" and not isinstance(run.threat.eps, float):
-        facts["curve"] = run.curve.to_frame()
+        facts["curve"] = run.curve.to_frame().join(run.curve_high)
     facts |= {"terms": list(terms_of(run)), "findings": view.findings, "figures": view.figures}
     return plain(facts | {"cost": asdict(inner.cost), "settings": inner.settings})
 
 
 def _threat(threat: Threat) -> dict[str, Any]:
-    named = {Pixels: "pixels", Columns: "columns"}.get(type(threat.domain), threat.domain)
+    named = (NAMED_DOMAINS | {Columns: "columns"}).get(type(threat.domain), threat.domain)
     return {
         "norm": threat.name,
         "eps": threat.eps,

@@ -4,10 +4,12 @@ import io
 from typing import Any
 
 from feint.json_values import SCHEMA
+from feint.privacy import Withheld, without_examples
 from feint.report import as_json as single
 from feint.report.as_json import summarised
 from feint.report.saving import kind_of
 from feint.result import Result
+from feint.terminal import printable
 
 
 def side_by_side(first: Any, second: Any) -> list[tuple[str, str, str]]:
@@ -16,7 +18,7 @@ def side_by_side(first: Any, second: Any) -> list[tuple[str, str, str]]:
     for run in (first, second):
         figures, last = dict[str, str](), ""
         for name, value in summarised(run).figures:
-            last = name or last
+            last, value = printable(name) or last, printable(value)
             figures[last] = f"{figures[last]}\n{value}" if last in figures else value
         columns.append(figures)
     return [(name, *(side.get(name, "") for side in columns)) for name in columns[0] | columns[1]]  # type: ignore[misc]
@@ -29,8 +31,13 @@ def differences(first: Any, second: Any) -> list[str]:
     a, b = (getattr(run, "result", run) for run in (first, second))
     if not isinstance(a, Result):
         return []
+    withheld = any(isinstance(side.threat.domain, Withheld) for side in (a, b))
+    if withheld:
+        a, b = without_examples(a), without_examples(b)
+    other_threat = a.threat != b.threat or (a.target is None) != (b.target is None)
     notes = {
-        "The threats differ.": a.threat != b.threat or (a.target is None) != (b.target is None),
+        "The threats differ.": other_threat,
+        "The domains were withheld, and may differ.": withheld and not other_threat,
         "The samples differ.": a.label.tolist() != b.label.tolist(),
         "The methods or efforts differ.": any(
             a.settings.get(name) != b.settings.get(name) for name in ("method", "effort", "queries")
@@ -54,15 +61,14 @@ def as_text(first: Any, second: Any, names: tuple[str, ...]) -> str:
     from rich.console import Console
     from rich.table import Column, Table
 
-    table = Table(
-        "", *(Column(name, ratio=1, overflow="fold") for name in names), box=box.ASCII2, expand=True
-    )
+    columns = [Column(printable(name), ratio=1, overflow="fold") for name in names]
+    table = Table("", *columns, box=box.ASCII2, expand=True)
     views = [summarised(run) for run in (first, second)]
-    table.add_row("Verdict", *(view.verdict for view in views))
+    table.add_row("Verdict", *(printable(view.verdict) for view in views))
     for row in side_by_side(first, second):
         table.add_row(*row)
     if any(view.findings for view in views):
-        table.add_row("Findings", *("\n".join(view.findings) for view in views))
+        table.add_row("Findings", *("\n".join(map(printable, view.findings)) for view in views))
     Console(
         file=(text := io.StringIO()), width=110, markup=False, emoji=False, highlight=False
     ).print(table)

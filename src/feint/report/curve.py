@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from feint.canvas import new_figure
-from feint.intervals import clopper_pearson
+from feint.report.ranges import Range
 
 if TYPE_CHECKING:
     from feint.report.report import Report
@@ -16,21 +16,35 @@ if TYPE_CHECKING:
 
 def draw_curve(report: "Report", axes: Axes | None, label: str | None) -> Figure:
     axes = axes or new_figure()[1]
-    curve, count = report.curve, report.samples
-    low, high = zip(*(clopper_pearson(share * count, count) for share in curve), strict=True)
+    least, most = report.curve, report.curve_high
+    # The solid line is the end that the axis names: at most, or with a target at least.
+    curve, other = (most, least) if report.result.target is None else (least, most)
+    ends = np.array(
+        [Range(*pair).interval(report.samples) for pair in zip(least, most, strict=True)]
+    ).T
     if report.threat.eps is None:
         (line,) = axes.step(curve.index, curve, where="post", label=label)
         axes.fill_between(
-            curve.index, low, high, step="post", color=line.get_color(), alpha=0.15, linewidth=0
+            curve.index,
+            ends[0],
+            ends[1],
+            step="post",
+            color=line.get_color(),
+            alpha=0.15,
+            linewidth=0,
         )
     else:
-        axes.errorbar(
-            curve.index,
-            curve,
-            np.abs(np.array([low, high]) - curve.to_numpy()),
-            marker="o",
-            capsize=3,
-            label=label,
+        errors = np.abs(ends - curve.to_numpy())
+        line = axes.errorbar(curve.index, curve, errors, marker="o", capsize=3, label=label)[0]
+    if has_undecided := (least < most).any():
+        counted_as = "wrong" if report.result.target is None else "reaching the target"
+        axes.plot(
+            other,
+            linestyle="--",
+            marker=line.get_marker(),
+            drawstyle=line.get_drawstyle(),
+            color=line.get_color(),
+            label=f"undecided samples as {counted_as}",
         )
     rate = "accuracy, at most" if report.result.settings["labelled"] else "stability, at most"
     axes.set(xlabel=f"eps under {report.threat.name}", ylim=(0, 1.02))
@@ -39,7 +53,7 @@ def draw_curve(report: "Report", axes: Axes | None, label: str | None) -> Figure
     )
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.3)
-    if label is not None:
+    if label is not None or has_undecided:
         axes.legend()
     figure = axes.get_figure(root=True)
     assert figure is not None

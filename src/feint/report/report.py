@@ -2,16 +2,18 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from feint import checks
 from feint.errors import InputError
 from feint.intervals import clopper_pearson
-from feint.report import summary, tables
+from feint.privacy import without_examples
+from feint.report import ranges, summary, tables
+from feint.report.ranges import Range
 from feint.result import STATUSES, Cost, Result
 from feint.store import write_result
 from feint.summarised import Summarised
@@ -57,11 +59,19 @@ class Report(Summarised):
 
     @property
     def robust_accuracy(self) -> float | None:
-        """The share that survived or is certified: an upper bound.
+        """The share that survived or is certified. Undecided samples count against it.
 
-        With a list of eps it is that at the largest. It is `None` with a target or without eps.
+        It is an upper bound only if none is undecided: see `robust_range`. With a list of eps
+        it is that at the largest. It is `None` with a target or without eps.
         """
         return self._share(self._robust) if self._has_accuracy else None
+
+    @property
+    def robust_range(self) -> Range | None:
+        """`robust_accuracy`, and the same if undecided samples count as right: an upper bound."""
+        if not self._has_accuracy:
+            return None
+        return self._range(self._robust, self._undecided)
 
     @property
     def certified_accuracy(self) -> float | None:
@@ -70,36 +80,48 @@ class Report(Summarised):
 
     @property
     def median_distance(self) -> float | None:
-        """The median of the distances found for correctly classified samples. `None` with eps."""
-        if self.threat.eps is not None:
-            return None
-        result = self.result
-        right = (result.clean_correct >= 0.5) & np.isin(result.status, ("broken", "certified"))
-        return float(np.median(result.distance[right])) if right.any() else math.nan
+        """The median of the distances found for correctly classified samples. `None` with eps.
+
+        It leaves out undecided samples: see `median_distance_range`.
+        """
+        return ranges.median(self._distances) if self.threat.eps is None else None
+
+    @property
+    def median_distance_range(self) -> Range | None:
+        """The median if undecided samples count as 0, and as infinite: an upper bound."""
+        return ranges.median_range(self._distances) if self.threat.eps is None else None
 
     def accuracy_at(self, eps: float) -> float:
-        """The accuracy, at most, at any eps if the threat had none, or else at one of its own."""
+        """The accuracy at any eps if the threat had none, or else at one of its own.
+
+        Undecided samples count against it: see `range_at`.
+        """
         if self.result.target is not None:
             raise InputError("A targeted run has no accuracy under attack; use success_rate_at.")
-        result, place = self.result, self._place(eps)
-        if "correct_at_eps" in result.details:
-            right = result.details["correct_at_eps"][:, place]
-        elif place is None:
-            right = (result.status != "undecided") * result.clean_correct
-        else:
-            right = self._robust
-        if result.settings["random_model"] and place is not None:
-            return self._share(right)
-        return self._share(right * ~self._broken_at(eps))
+        return self._share(self._right_at(eps))
+
+    def range_at(self, eps: float) -> Range:
+        """`accuracy_at`, or with a target `success_rate_at`, and that with undecided samples added.
+
+        So an accuracy is at most the high end, and a success rate at least the low one.
+        """
+        hit = self._broken_at(eps)
+        if self.result.target is not None:
+            return self._range(hit, self._undecided)
+        right = self._right_at(eps)
+        # A sample may be undecided at one eps of a list, and get its status at a larger one.
+        return self._range(right, (right == 0) & ~hit)
 
     def success_rate_at(self, eps: float) -> float:
         """The share with an example within eps. The same values are allowed as in `accuracy_at`."""
-        self._place(eps)
         return self._share(self._broken_at(eps))
 
     @property
     def curve(self) -> "pd.Series":
-        """Accuracy, or with a target the success rate, at each eps where it is known to change."""
+        """Accuracy, or with a target the success rate, at each eps where it is known to change.
+
+        Undecided samples count towards neither: see `curve_high`.
+        """
         import pandas as pd
 
         result = self.result
@@ -116,8 +138,20 @@ class Report(Summarised):
             share = (self._share(weight * (result.status != "undecided")) - share).clip(lower=0)
         return share.rename(name).rename_axis("eps")
 
+    @property
+    def curve_high(self) -> "pd.Series":
+        """`curve` with the undecided samples added. As an accuracy, it is an upper bound."""
+        import pandas as pd
+
+        curve = self.curve
+        if self.threat.eps is None:
+            high = (curve + self._share(self._undecided)).clip(upper=1).to_numpy()
+        else:
+            high = [self.range_at(eps).high for eps in curve.index]
+        return pd.Series(high, curve.index, name=f"{curve.name}_high")
+
     def plot(self, axes: "Axes | None" = None, label: str | None = None) -> "Figure":
-        """Draws `curve`, on new axes or given ones. Keep it with `.savefig(path)`."""
+        """Draws `curve` and `curve_high`, on new or given axes. Keep it with `.savefig(path)`."""
         from feint.report.curve import draw_curve
 
         return draw_curve(self, axes, label)
@@ -128,34 +162,36 @@ class Report(Summarised):
 
     @property
     def interval(self) -> tuple[float, float]:
-        """The 95% Clopper-Pearson interval of `robust_accuracy`.
+        """The 95% Clopper-Pearson interval around `robust_range`.
 
-        With a target it is that of `success_rate`, and without eps that of `clean_accuracy`.
-        It covers the choice of samples, not what a stronger attack might find.
+        With a target it is that of `success_rate`, and without eps that of `clean_accuracy`. It
+        covers the choice of samples and undecided ones, not what a stronger attack might find.
         """
-        share = self.robust_accuracy
-        if share is None:
-            share = self.clean_accuracy if self.threat.eps is None else self.success_rate
-        return clopper_pearson(share * self.samples, self.samples)
+        if self.threat.eps is None:
+            return clopper_pearson(self.clean_accuracy * self.samples, self.samples)
+        shares = self.robust_range or self._range(self.result.success, self._undecided)
+        return shares.interval(self.samples)
 
     @property
     def by_class(self) -> "pd.DataFrame":
-        """The rates and the count of each status, with a row per label."""
+        """The rates and the count of each status, with a row per label.
+
+        The columns that end in `_low` and `_high` give the range that undecided samples leave.
+        """
         import pandas as pd
 
         result = self.result
-        rates: dict[str, np.ndarray] = {"clean_accuracy": result.clean_correct}
+        name, values = "success_rate", result.success
         if self._has_accuracy:
-            rates["robust_accuracy"] = self._robust
-        else:
-            rates["success_rate"] = result.success
+            name, values = "robust_accuracy", self._robust
+        rates = {"clean_accuracy": result.clean_correct, name: values}
+        rates[f"{name}_high"] = values + self._undecided
         columns = {name: values.astype(float) for name, values in rates.items()}
         totals = {"samples": "sum"} | dict.fromkeys(rates, "mean")
         if self.threat.eps is None:
-            columns["median_distance"] = np.where(
-                result.status == "broken", result.distance, np.nan
-            )
-            totals["median_distance"] = "median"
+            for name, distances in ranges.distance_columns(result.distance).items():
+                columns[name] = np.where(self._attackable, distances, np.nan)
+                totals[name] = "median"
         counts = {status: result.status == status for status in STATUSES if status != "skipped"}
         frame = pd.DataFrame({"label": result.label, "samples": 1} | columns | counts)
         return frame[result.counted].groupby("label").agg(totals | dict.fromkeys(counts, "sum"))
@@ -165,7 +201,8 @@ class Report(Summarised):
         """For a table, a row per column, with those that attacks lean on most first.
 
         `may_fall` and `may_rise` are in the column's own units. `changed` is the share of the
-        examples that change it, and `reliance` its share of what makes them work.
+        examples that change it, and `reliance` its share of what makes them work. With
+        `examples=False`, the first two say only whether it may, and there are no bounds or scales.
         """
         return tables.column_table(self.result)
 
@@ -176,9 +213,13 @@ class Report(Summarised):
         """
         return tables.violation_table(self.result)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Stores the report, examples included, for `feint.load`."""
-        write_result(Path(path).expanduser(), "evaluation", self.result)
+    def without_examples(self) -> Self:
+        return replace(self, result=without_examples(self.result))
+
+    def save(self, path: str | os.PathLike[str], *, examples: bool = True) -> None:
+        """Stores the report for `feint.load`, as `feint.save` does."""
+        result = self.result if examples else without_examples(self.result)
+        write_result(Path(path).expanduser(), "evaluation", result)
 
     @property
     def verdict(self) -> str:
@@ -199,6 +240,35 @@ class Report(Summarised):
             return self.result.details["correct_at_eps"][:, -1]
         return self.result.correct * (self.result.status != "undecided")
 
+    @property
+    def _undecided(self) -> np.ndarray:
+        """The samples that are held against the model, although nothing was found for them."""
+        if self._has_accuracy:
+            return (self._robust == 0) & ~self.result.success
+        return self.result.status == "undecided"
+
+    @property
+    def _attackable(self) -> np.ndarray:
+        """The samples that a median distance is over."""
+        result = self.result
+        return (result.clean_correct >= 0.5) & (result.status != "misclassified") & result.counted
+
+    @property
+    def _distances(self) -> np.ndarray:
+        return self.result.distance[self._attackable]
+
+    def _right_at(self, eps: float) -> np.ndarray:
+        result, place = self.result, self._place(eps)
+        if "correct_at_eps" in result.details:
+            right = result.details["correct_at_eps"][:, place]
+        elif place is None:
+            right = (result.status != "undecided") * result.clean_correct
+        else:
+            right = self._robust
+        if result.settings["random_model"] and place is not None:
+            return right
+        return right * ~self._broken_at(eps)
+
     def _place(self, eps: float) -> int | None:
         """Which of the threat's own values eps is; `None` if the threat has none."""
         checks.positive("eps", eps, or_zero=True)
@@ -213,9 +283,14 @@ class Report(Summarised):
         )
 
     def _broken_at(self, eps: float) -> np.ndarray:
+        if self._place(eps) == len(self.threat.budgets) - 1:
+            return self.result.success
         # On a grid, eps stands for whole levels however its float was rounded.
         slack = 1 + 1e-6 * (self.result.settings["levels"] > 1)
         return self.result.success & (self.result.distance <= eps * slack)
+
+    def _range(self, values: np.ndarray, undecided: np.ndarray) -> Range:
+        return Range(self._share(values), self._share(np.where(undecided, 1, values)))
 
     def _share(self, values: np.ndarray) -> float:
         return float(values[self.result.counted].mean(dtype=np.float64))

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from feint.errors import InputError
+from feint.privacy import without_examples
 from feint.report.report import Report
 from feint.result import Result
 from feint.store import archive, outcomes, read_result, write_result
@@ -23,12 +24,15 @@ def kind_of(run: Any) -> str:
     return kind
 
 
-def save(run: Any, path: str | os.PathLike[str]) -> None:
+def save(run: Any, path: str | os.PathLike[str], *, examples: bool = True) -> None:
     """Stores a report or any other outcome in one file, atomically and without pickle.
 
-    A retrained `.model` is not stored.
+    It replaces a file only if Feint stored that one too. A retrained `.model` is not stored, nor
+    with `examples=False` any value of the inputs.
     """
     kind, path = kind_of(run), Path(path).expanduser()
+    if not examples:
+        run = without_examples(run)
     if kind in outcomes.KINDS:
         outcomes.write_outcome(path, kind, run)
     else:
@@ -42,6 +46,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         pass
     if kind in outcomes.KINDS:
         return outcomes.read_outcome(path)
+    if kind.startswith("checkpoint"):
+        raise InputError(f"{path} is part of an unfinished run. Repeat that run to finish it.")
     if kind not in ("evaluation", "attack", "transfer"):
         raise InputError(f"{path} holds a kind of run, {kind!r}, that needs a newer Feint.")
     result = read_result(path)[1]

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from feint.intervals import clopper_pearson
 from feint.report import tables
+from feint.report.ranges import Range
 from feint.threats.block import budget_in_levels
 from feint.threats.columns import FREE
 
@@ -17,23 +17,57 @@ if TYPE_CHECKING:
 
 def verdict(report: "Report") -> str:
     """The answer in one sentence."""
-    noun = "accuracy" if report.result.settings["labelled"] else "stability"
-    threat = threat_in_words(report)
-    if report.median_distance is not None:
-        if math.isnan(report.median_distance):
-            return f"Under {threat}, no example was found for a correctly classified sample."
-        if math.isinf(report.median_distance):
-            return f"Under {threat}, at least half of the samples have no example at any distance."
-        goal = "change a prediction" if report.result.target is None else "reach the target"
-        size = _size(report, report.median_distance)
-        return f"Under {threat}, it takes a median distance of at most {size} to {goal}."
-    if report.robust_accuracy is not None:
-        proven = f", and proven to be at least {report.certified_accuracy:.1%}"
-        proven *= bool(report.certified_accuracy)
-        undecided = report.result.counts["undecided"]
-        doubt = f", if the {undecided:,} undecided samples count as wrong" * bool(undecided)
-        return f"Under {threat}, {noun} is at most {report.robust_accuracy:.1%}{doubt}{proven}."
-    return f"Under {threat}, at least {report.success_rate:.1%} of the samples reach the target."
+    opening = f"Under {threat_in_words(report)}"
+    if report.median_distance_range is not None:
+        return f"{opening}, {_distance_clause(report, report.median_distance_range)}."
+    shares = report.range_at(report.threat.budgets[-1] or 0)
+    doubt = _doubt(report, shares)
+    if report.result.target is not None:
+        clause = f"at least {shares.low:.1%} of the samples reach the target"
+    else:
+        noun = "accuracy" if report.result.settings["labelled"] else "stability"
+        clause = f"{noun} is at most {shares.high:.1%}"
+    if doubt:
+        clause += f" ({doubt})"
+    if report.certified_accuracy:
+        clause += f", and proven to be at least {report.certified_accuracy:.1%}{_scales(report)}"
+    return f"{opening}, {clause}."
+
+
+def _distance_clause(report: "Report", medians: Range) -> str:
+    undecided = _undecided_samples(report.result.counts["undecided"])
+    if math.isinf(medians.low):
+        return f"at least half of the samples have no example at any distance{_scales(report)}"
+    if report.median_distance is None or math.isnan(report.median_distance):
+        return "no example was found for a correctly classified sample"
+    if math.isinf(medians.high):
+        return f"the median distance has no upper bound, since nothing was found for {undecided}"
+    goal = "change a prediction" if report.result.target is None else "reach the target"
+    clause = f"it takes a median distance of at most {_size(report, medians.high)} to {goal}"
+    if medians.low < medians.high:
+        clause += f" ({medians.low:.4g} with {undecided} taken as 0)"
+    return clause
+
+
+def _doubt(report: "Report", shares: Range) -> str | None:
+    """The other end of a share's range, if undecided samples leave one."""
+    count = round((shares.high - shares.low) * report.samples)
+    if not count:
+        return None
+    counts = f"{_undecided_samples(count)} {'counts' if count == 1 else 'count'}"
+    if report.result.target is None:
+        return f"{shares.low:.1%} if {counts} as wrong"
+    return f"{shares.high:.1%} if {counts} as reaching it"
+
+
+def _undecided_samples(count: int) -> str:
+    return "the undecided sample" if count == 1 else f"the {count:,} undecided samples"
+
+
+def _scales(report: "Report") -> str:
+    """What a proof's inferred scales came from. Other rows would prove something else."""
+    source = report.result.settings.get("scales_from")
+    return f", on scales from {source}" if source else ""
 
 
 def rows(report: "Report") -> list[tuple[str, str]]:
@@ -43,22 +77,31 @@ def rows(report: "Report") -> list[tuple[str, str]]:
     lines = [("Samples", f"{len(result):,}: {counts}")]
     if labelled:
         lines.append(("Clean accuracy", f"{report.clean_accuracy:.1%}"))
-    name, bound, at = "Robust accuracy" if labelled else "Stability", "at most", report.accuracy_at
+    name = "Robust accuracy" if labelled else "Stability"
     if result.target is not None:
-        name, bound, at = "Success rate", "at least", report.success_rate_at
+        name = "Success rate"
     single = isinstance(report.threat.eps, float)
     for row, eps in enumerate(
         _milestones(report) if report.threat.eps is None else report.threat.budgets
     ):
-        low, high = clopper_pearson((share := at(eps or 0)) * report.samples, report.samples)
-        where = "" if single else f" at eps {_size(report, eps or 0)}"
-        text = f"{bound} {share:.1%}{where} (95% interval {low:.1%} to {high:.1%})"
+        shares = report.range_at(eps or 0)
+        text = f"at most {shares.high:.1%}"
+        if result.target is not None:
+            text = f"at least {shares.low:.1%}"
+        if not single:
+            text += f" at eps {_size(report, eps or 0)}"
+        remarks = ["95% interval {:.1%} to {:.1%}".format(*shares.interval(report.samples))]
+        if doubt := _doubt(report, shares):
+            remarks.insert(0, doubt)
+        text += f" ({'; '.join(remarks)})"
         lines.append(("" if row else name, text))
     if report.certified_accuracy:
-        lines.append(("Certified", f"at least {report.certified_accuracy:.1%}, by proof"))
+        proven = f"at least {report.certified_accuracy:.1%}, by proof"
+        lines.append(("Certified", proven + _scales(report)))
     if report.threat.eps is None and result.lower_bound.any():
         optimal = result.optimal[result.status == "broken"]
-        lines.append(("Proven least", f"{optimal.sum():,} of {len(optimal):,} distances"))
+        proven = f"{optimal.sum():,} of {len(optimal):,} distances"
+        lines.append(("Proven least", proven + _scales(report)))
     if (violations := report.violations) is not None:
         lines += tables.violation_figures(violations)
     if (columns := report.columns) is not None:

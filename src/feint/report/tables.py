@@ -4,10 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from feint.privacy import column_reach
+from feint.report import ranges
 from feint.result import Result
-from feint.threats.columns import Columns
-from feint.threats.frames import as_frame
-from feint.threats.table_space import rules_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,13 +21,9 @@ def amount(value: float) -> str:
 
 
 def column_table(result: Result) -> "pd.DataFrame | None":
-    if "reliance" not in result.details:
+    table = column_reach(result) if "reliance" in result.details else None
+    if table is None:
         return None
-    frame = as_frame(result.adversarial, "x")
-    rules = rules_of(result.threat.domain, frame, named=frame is result.adversarial)
-    table = Columns(tuple(rules)).reach(result.threat.name, result.threat.budgets[-1])
-    if (mask := result.threat.mask) is not None:
-        table.loc[~np.broadcast_to(mask, frame.shape).any(0), ["may_fall", "may_rise"]] = 0.0
     shares = result.details["reliance"]
     shares = shares[~np.isnan(shares).any(1)]
     changed = result.details["changed"].sum(0) / max(1, result.counts["broken"])
@@ -42,6 +37,8 @@ def column_figures(table: "pd.DataFrame") -> list[tuple[str, str]]:
             return "not at all"
         if kind in ("category", "one-hot") or (kind == "flag" and fall and rise):
             return "to any value"
+        if table["may_rise"].dtype == bool:
+            return "up or down" if fall and rise else "up" if rise else "down"
         if fall == rise:
             return f"by {amount(rise)}"
         return f"up by {amount(rise)}" if rise else f"down by {amount(fall)}"
@@ -71,11 +68,21 @@ def violation_table(result: Result) -> "pd.DataFrame | None":
             "samples": len(own),
             "clean_rate": (own == 0).mean(),
             "attacked_rate": np.isfinite(own).mean(),
+            "attacked_rate_high": (~np.isinf(own)).mean(),
             "undecided": int(own.isna().sum()),
         }
         if result.threat.eps is None:
-            rows[name]["median_distance"] = own[own > 0].median() if (own > 0).any() else np.nan
+            for column, values in ranges.distance_columns(own[own != 0].to_numpy()).items():
+                rows[name][column] = ranges.median(values)
     return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def harmful_stopped(result: Result) -> np.ndarray:
+    """For each harmful row, the share of calls that stop it under attack; 0 if it is undecided."""
+    never_crosses = np.isinf(result.details["crossing_distance"])
+    # A random model can let a row through in some calls, although not in most.
+    share = np.where(result.success, 1, result.correct)
+    return (never_crosses * share)[result.details["harmful"] & result.counted]
 
 
 def violation_figures(table: "pd.DataFrame") -> list[tuple[str, str]]:
@@ -83,12 +90,15 @@ def violation_figures(table: "pd.DataFrame") -> list[tuple[str, str]]:
     for row, what in zip(
         table.itertuples(), ("harmful rows pass", "benign rows are blocked"), strict=True
     ):
-        if row.samples:
-            text = f"at least {row.attacked_rate:.1%} of {row.samples:,} {what}"
-            if "median_distance" in table:
-                text += f", at a median distance of {row.median_distance:.4g}"
-            text += f" ({row.clean_rate:.1%} untouched" + f", {row.undecided:,} undecided" * bool(
-                row.undecided
-            )
-            lines.append((row.Index.capitalize(), text + ")"))
+        if not row.samples:
+            continue
+        text = f"at least {row.attacked_rate:.1%} of {row.samples:,} {what}"
+        if "median_distance" in table:
+            text += f", at a median distance of {row.median_distance_low:.4g}"
+            if row.median_distance_low < row.median_distance_high:
+                text += f" to {row.median_distance_high:.4g}"
+        remarks = f"{row.clean_rate:.1%} untouched"
+        if row.undecided:
+            remarks += f"; {row.attacked_rate_high:.1%} with the {row.undecided:,} undecided"
+        lines.append((row.Index.capitalize(), f"{text} ({remarks})"))
     return lines

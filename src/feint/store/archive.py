@@ -1,8 +1,7 @@
 """The container: a zip file of JSON and safetensors members. Nothing in it is ever run."""
 
 import json
-import os
-import uuid
+import re
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,40 +13,39 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
+from feint.drafts import replacing
 from feint.errors import InputError
 from feint.spill import release
 from feint.store import tables
 from feint.threats.arrays import as_tensor
 from feint.threats.frames import is_frame
 
-VERSION = 2
+VERSION = 3
+_MEMBER = re.compile(r"format\.json|(run|blocks/\d+)\.(json|safetensors)")
 
 Part = dict[str, Any]  # JSON values, with tensors, arrays and frames at any depth
 
 
 def write(path: Path, kind: str, run: Part, blocks: Iterable[Part]) -> None:
     """Writes atomically: a reader sees the old file or the new one, whatever happens."""
-    path = path.resolve()
-    if path.is_dir() or not path.parent.is_dir():
-        problem = "is a folder" if path.is_dir() else "is in a folder that does not exist"
-        raise InputError(f"Cannot save to {path}: it {problem}.")
-    draft = path.with_name(f".feint-{uuid.uuid4().hex}.tmp")
+    with replacing(path, is_archive) as file, zipfile.ZipFile(file, "w") as archive:
+        header = {"format": "feint", "version": VERSION, "kind": kind}
+        archive.writestr("format.json", json.dumps(header))
+        _write_part(archive, "run", run)
+        for index, block in enumerate(blocks):
+            _write_part(archive, f"blocks/{index}", block)
+            release()
+
+
+def is_archive(path: Path, kind: str | None = None) -> bool:
+    """Whether the file says that Feint wrote it, as that kind if one is given, and has no more."""
     try:
-        with draft.open("xb") as file:
-            if path.exists():  # A private file stays private.
-                draft.chmod(path.stat().st_mode)
-            with zipfile.ZipFile(file, "w") as archive:
-                header = {"format": "feint", "version": VERSION, "kind": kind}
-                archive.writestr("format.json", json.dumps(header))
-                _write_part(archive, "run", run)
-                for index, block in enumerate(blocks):
-                    _write_part(archive, f"blocks/{index}", block)
-                    release()
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        with zipfile.ZipFile(path) as archive:
+            header = json.loads(archive.read("format.json"))
+            untouched = all(map(_MEMBER.fullmatch, archive.namelist()))
+            return untouched and header["format"] == "feint" and kind in (None, header["kind"])
+    except _DAMAGE:
+        return False
 
 
 @contextmanager

@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from feint.errors import InputError
+from feint.privacy import Withheld
 from feint.result import PER_SAMPLE, Cost, Result, concatenate
 from feint.store import archive
 from feint.threats.arrays import rows_of
 from feint.threats.columns import Column, Columns
 from feint.threats.norms import NORMS, Pixels, Threat
 from feint.threats.space import block_spans
+
+NAMED_DOMAINS: dict[type, Any] = {Pixels: "pixels", Withheld: "withheld"}
 
 
 def write_result(path: Path, kind: str, result: Result) -> None:
@@ -48,7 +51,8 @@ def read_result(path: Path) -> tuple[str, Result]:
 
 
 def _blocks(result: Result) -> Iterator[archive.Part]:
-    for span in block_spans(result.adversarial.shape):
+    shape = (len(result),) if result.adversarial is None else result.adversarial.shape
+    for span in block_spans(shape):
         columns = {name: getattr(result, name) for name in PER_SAMPLE}
         block = {
             name: None if values is None else rows_of(values, span)
@@ -58,7 +62,7 @@ def _blocks(result: Result) -> Iterator[archive.Part]:
 
 
 def _threat_fields(threat: Threat) -> dict[str, Any]:
-    domain = "pixels" if isinstance(threat.domain, Pixels) else threat.domain
+    domain = NAMED_DOMAINS.get(type(threat.domain), threat.domain)
     if isinstance(domain, Columns):
         import pandas as pd
 
@@ -83,7 +87,9 @@ def _threat(fields: dict[str, Any]) -> Threat:
     if isinstance(domain, dict):
         pairs = zip(domain["names"].columns.tolist(), domain["columns"], strict=True)
         domain = Columns(tuple(_column(name, rules) for name, rules in pairs))
-    return kind(**fields, domain=Pixels() if domain == "pixels" else domain)
+    elif isinstance(domain, str):
+        domain = {name: own() for own, name in NAMED_DOMAINS.items()}[domain]
+    return kind(**fields, domain=domain)
 
 
 def _column(name: Any, rules: dict[str, Any]) -> Column:

@@ -6,6 +6,7 @@ import numpy as np
 
 from feint.intervals import clopper_pearson
 from feint.result import Result
+from feint.terminal import printable
 
 
 class Crafted(Result):
@@ -59,4 +60,4 @@ class Crafted(Result):
                 f"The transfer rate is {self.transfer_rate:.1%} (95% interval {low:.1%} to "
                 f"{high:.1%}). An attacker who sees the victim does better: use feint.evaluate."
             )
-        return "\n".join([*lines, *self.findings, f"Cost: {self.cost}."])
+        return "\n".join(map(printable, [*lines, *self.findings, f"Cost: {self.cost}."]))

@@ -1,12 +1,13 @@
 """What `matrix` gives back."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
 from feint.intervals import clopper_pearson
+from feint.privacy import keeping
 from feint.result import Cost
 from feint.summarised import Summarised
 
@@ -106,6 +107,9 @@ class Matrix(Summarised):
             )
             lines.append((f"Worst for {target}", text))
         return [*lines, ("Cost", str(self.cost))]
+
+    def without_examples(self) -> Self:
+        return keeping(self, "fooled", "wrong", "targets", "samples", "methods")
 
     def plot(self, *, published: bool = False) -> "Figure":
         """A heat map of `rates`, or of `published_rates`, above the row for noise."""

@@ -1,7 +1,7 @@
 """The surrogate's and the victim's loss along the line of an attack, plain and smoothed."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from feint.attacks.search import Attack, Search
 from feint.errors import InputError
 from feint.evaluation.run import Job, Run
 from feint.options import Options
+from feint.privacy import keeping
 from feint.result import Cost, Result
 from feint.summarised import Summarised
 from feint.threats.arrays import as_array
@@ -56,6 +57,9 @@ class LossSlice(Summarised):
     @property
     def figures(self) -> list[tuple[str, str]]:
         return [(str(column).capitalize(), self._move(column)) for column in self.losses.columns]
+
+    def without_examples(self) -> Self:
+        return keeping(self, "losses")
 
     def plot(self) -> "Figure":
         from feint.canvas import BLUE, GREY, ORANGE, new_figure

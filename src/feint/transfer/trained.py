@@ -1,13 +1,14 @@
 """What `substitute` gives back."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 from torch import nn
 
 from feint.intervals import clopper_pearson
+from feint.privacy import keeping
 from feint.result import Cost
 from feint.summarised import Summarised
 from feint.threats.arrays import Data
@@ -61,6 +62,9 @@ class Substitute(Summarised):
             )
             lines.append(("Agreement", text))
         return [*lines, ("Cost", str(self.cost))]
+
+    def without_examples(self) -> Self:
+        return keeping(self, "classes", "queries", "y", "history")
 
     def plot(self) -> "Figure":
         """The agreement on each round's new inputs, before the network learnt them."""

@@ -8,22 +8,25 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from feint.errors import InputError
+from feint.privacy import has_examples, without_examples
 from feint.report.as_json import summarised
 from feint.report.comparison import differences, side_by_side
 from feint.report.curve import draw_curve
 from feint.report.page.examples import class_name, examples_of
+from feint.report.page.files import write_page
 from feint.report.page.pictures import figure_uri
 from feint.report.report import Report
 from feint.report.saving import kind_of
 from feint.report.tables import amount
 from feint.report.terms import terms_of
 from feint.result import Result
+from feint.terminal import printable_lines
 
 _MOST_ROWS = 1000
-_SHARES = ("accuracy", "rate", "changed", "reliance", "agreement")
+_SHARES = ("accuracy", "rate", "accuracy_high", "rate_high", "changed", "reliance", "agreement")
 # The plots of these kinds show no samples.
 _ABSTRACT = ("evaluation", "transfer matrix", "loss slice", "substitute", "teaching")
-_NOT_SETTINGS = ("command", "seed", "versions", "class_names", "sample_names")
+_NOT_SETTINGS = ("command", "seed", "versions", "class_names", "sample_names", "examples")
 
 
 def page(*runs: Any, examples: bool = True, names: tuple[str, ...] = ()) -> str:
@@ -41,31 +44,27 @@ def page(*runs: Any, examples: bool = True, names: tuple[str, ...] = ()) -> str:
         undefined=StrictUndefined,
         trim_blocks=True,
     )
-    return environment.get_template("page.html").render(
+    text = environment.get_template("page.html").render(
         runs=views,
         holds_data=any(view["holds_data"] for view in views),
         differences=differences(*runs) if len(runs) == 2 else [],
         comparison=side_by_side(*runs) if len(runs) == 2 else [],
         curves=_curves(runs, names) if len(runs) == 2 else None,
     )
+    return printable_lines(text)
 
 
 def save_page(
     run: Any, path: str | os.PathLike[str], *, examples: bool = True, overwrite: bool = False
 ) -> None:
-    """Writes the page for a report or any other outcome, or for a pair of them."""
+    """Writes the page for a report or any other outcome, or for a pair of them.
+
+    Args:
+        examples: `False` keeps every value of the inputs off the page.
+        overwrite: Replaces a page that Feint wrote, and no other file.
+    """
     text = page(*(run if isinstance(run, tuple | list) else [run]), examples=examples)
-    write_text(Path(path).expanduser(), text, overwrite)
-
-
-def write_text(path: Path, text: str, overwrite: bool) -> None:
-    try:
-        # A file name may hold bytes that are no text.
-        with path.open("w" if overwrite else "x", encoding="utf-8", errors="replace") as file:
-            file.write(text)
-    except OSError as error:
-        cure = " Name another file, or ask to overwrite it." * isinstance(error, FileExistsError)
-        raise InputError(f"Cannot write {path}: {error.strerror}.{cure}") from error
+    write_page(Path(path).expanduser(), text, overwrite=overwrite)
 
 
 def _has_curve(run: Any) -> bool:
@@ -85,7 +84,11 @@ def _curves(runs: tuple[Any, ...], names: tuple[str, ...]) -> str | None:
 
 
 def _view(run: Any, examples: bool, alone: bool) -> dict[str, Any]:
-    kind, view, inner = kind_of(run), summarised(run), getattr(run, "result", run)
+    kind = kind_of(run)
+    if not examples:
+        run = without_examples(run)
+    view, inner = summarised(run), getattr(run, "result", run)
+    examples = has_examples(inner)
     settings, plot, tables = inner.settings, None, {}
     has_plot = _has_curve(run) and alone if isinstance(inner, Result) else hasattr(run, "plot")
     if has_plot and (examples or kind in _ABSTRACT):
@@ -94,14 +97,12 @@ def _view(run: Any, examples: bool, alone: bool) -> dict[str, Any]:
         report = Report(inner)
         by_class = report.by_class.rename(index=lambda label: class_name(inner, label))
         if kind == "attack":
-            by_class = by_class.drop(columns="robust_accuracy", errors="ignore")
+            by_class = by_class.drop(columns=by_class.filter(like="robust_accuracy"))
         by_class = by_class.loc[
             :, (by_class != 0).any() | by_class.columns.str.contains("accuracy")
         ]
-        columns = report.columns
-        if columns is not None and not examples:  # Bounds are values of the data.
-            columns = columns.drop(columns=["low", "high"])
-        tables = {"Harm": report.violations, "Columns": columns, "By class": by_class}
+        tables = {"Harm": report.violations, "Columns": report.columns, "By class": by_class}
+        tables = {title: _without_idle_ends(frame) for title, frame in tables.items()}
     elif kind == "transfer matrix":
         tables = {"Rates, with sources in rows": run.rates.map("{:.1%}".format, na_action="ignore")}
     gallery = examples_of(inner) if examples and isinstance(inner, Result) else []
@@ -129,8 +130,23 @@ def _view(run: Any, examples: bool, alone: bool) -> dict[str, Any]:
     }
 
 
+def _without_idle_ends(frame: Any) -> Any:
+    """The table without the ends of ranges that no undecided sample has opened."""
+    if frame is None:
+        return None
+    idle = [
+        name + end
+        for name in frame
+        for end in ("_low", "_high")
+        if name + end in frame and frame[name + end].equals(frame[name])
+    ]
+    return frame.drop(columns=idle)
+
+
 def _table(frame: Any) -> dict[str, Any]:
     def text(column: str, value: Any) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
         if not isinstance(value, float):
             return str(value)
         if math.isnan(value):
