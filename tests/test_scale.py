@@ -2,16 +2,21 @@
 
 import os
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from helpers import Wrapped, linear_case
+from sklearn.tree import DecisionTreeClassifier
 from table_cases import TREES, encoded, fit, small_table
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 import feint
 from feint import attacks, spill
+from feint.evaluation.state import digest
 from feint.result import PER_SAMPLE
 from feint.threats import space
 
@@ -95,6 +100,94 @@ def test_it_refuses_to_resume_anything_else(small_blocks, tmp_path, monkeypatch)
     (tmp_path / "mine" / "notes.txt").write_text("keep")
     with pytest.raises(feint.InputError, match="in use"):
         feint.attack(**call | {"checkpoint": tmp_path / "mine"})
+
+
+class Busy(torch.nn.Module):
+    """Its calls leave traces, and its settings matter only far from the samples."""
+
+    def __init__(self, limit=50.0, offset=0.0, activation=torch.nn.Identity):
+        super().__init__()
+        self.model, self.limit, self.activation = linear_case()[0], limit, activation()
+        self.register_buffer("offset", torch.tensor(offset), persistent=False)
+        self.calls, self.sizes, self.last, self.tags = 0, [], None, {"a", "b", "c"}
+        self.register_forward_hook(lambda module, inputs, output: output)
+
+    def forward(self, x):
+        self.calls, self.last = self.calls + 1, x.detach()
+        self.sizes.append(len(x))
+        return self.model(self.activation(x).clamp(max=self.limit + self.offset))
+
+
+def test_a_module_is_known_by_its_whole_state_and_not_by_traces_of_its_calls(tmp_path):
+    (_, x, y), model = linear_case(), Busy()
+    call = {"x": x, "y": y, "threat": THREAT, "method": attacks.FGSM(), "checkpoint": tmp_path}
+    first = feint.attack(model, **call)
+    for same in (model, Busy()):
+        assert_same(feint.attack(same, **call), first)
+    for other in (Busy(limit=60.0), Busy(offset=1.0), Busy(activation=torch.nn.ReLU)):
+        with pytest.raises(feint.InputError, match="another model"):
+            feint.attack(other, **call)
+
+
+def assorted_models():
+    x, y = small_table(count=40)
+    trees = [fit(encoded(TREES[name]()), x, y) for name in ("forest", "xgboost", "lightgbm")]
+    return [*trees, Busy(), torch.fx.symbolic_trace(linear_case()[0])]
+
+
+def test_a_models_state_is_the_same_in_another_process():
+    code = "import test_scale as t; print(*map(t.digest, t.assorted_models()))"
+    paths = os.pathsep.join([str(Path(__file__).parent), *sys.path])
+    env = os.environ | {"PYTHONPATH": paths, "PYTHONHASHSEED": "1"}
+    done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
+    assert done.stdout.split() == list(map(digest, assorted_models())), done.stderr
+
+
+@pytest.mark.parametrize("examples", [True, False])
+@pytest.mark.parametrize("kind", ["estimator", "scores", "labels"])
+def test_a_model_that_differs_on_the_last_block_alone_is_refused(
+    kind, examples, small_blocks, tmp_path
+):
+    x = np.stack([np.linspace(0, 1, 40), np.tile([0.2, 0.8], 20)], 1)
+    y = (x[:, 1] > 0.5).astype(int)
+
+    def model(labels):
+        tree = DecisionTreeClassifier(random_state=0).fit(x, labels)
+        calls = {"scores": lambda x: tree.predict_proba(x), "labels": lambda x: tree.predict(x)}
+        return calls.get(kind, tree)
+
+    call = {"effort": "quick", "queries": 30, "checkpoint": tmp_path, "examples": examples}
+    for _ in range(2):
+        feint.evaluate(model(y), x, y, THREAT, **call)
+    with pytest.raises(feint.InputError, match="another model"):
+        feint.evaluate(model(np.where(x[:, 0] > 0.9, 1 - y, y)), x, y, THREAT, **call)
+
+
+def test_a_function_that_now_resists_the_stored_examples_is_refused(small_blocks, tmp_path):
+    model, x, y = linear_case()
+    call = (x, y, THREAT, attacks.FGSM())
+    result = feint.attack(lambda batch: model(batch), *call, checkpoint=tmp_path)
+    row = np.flatnonzero(result.status == "broken")[-1]
+
+    def patched(batch):
+        known = (batch == result.adversarial[row]).all(1, keepdim=True)
+        return model(batch.where(~known, x[row]))
+
+    with pytest.raises(feint.InputError, match="another model"):
+        feint.attack(patched, *call, checkpoint=tmp_path)
+
+
+def test_a_random_model_with_its_own_generator_is_known_by_its_rates(tmp_path):
+    (model, x, y), generator = linear_case(), torch.Generator().manual_seed(0)
+
+    def noisy(sign):
+        return lambda x: sign * model(x + 0.05 * torch.randn(x.shape, generator=generator))
+
+    call = (x, y, THREAT, attacks.FGSM())
+    first = feint.attack(noisy(1), *call, checkpoint=tmp_path)
+    assert_same(feint.attack(noisy(1), *call, checkpoint=tmp_path), first)
+    with pytest.raises(feint.InputError, match="another model"):
+        feint.attack(noisy(-1), *call, checkpoint=tmp_path)
 
 
 class Stream(IterableDataset):

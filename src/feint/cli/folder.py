@@ -4,25 +4,26 @@ import hashlib
 import json
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from feint.drafts import drafting, put_in_place, remove_drafts, replacing
+from feint.drafts import check_free, drafting, put_in_place, remove_drafts, replacing
 from feint.errors import InputError
 from feint.report.page.files import is_page
 
 RUN, PAGE, EXAMPLES, UNFINISHED = "run.feint", "report.html", "examples", "unfinished"
 RECORD = ".feint.json"
 _FORMAT = "feint record"
-_FOLDER = "folder"  # what the record has for a folder, in place of a digest
 
 
 class Folder:
     """A locked folder, found fit for the command.
 
-    The record has the SHA-256 of each file written. While files are put in place, it has the old
-    and the new ones and says what command is at work, so that a repeat of that one can go on.
+    The record has a digest of each file's name and content, so it gives neither away. While files
+    are put in place, it has the old and the new ones and says what command is at work, so that a
+    repeat of that one can go on.
     """
 
     def __init__(self, path: Path, command: list[str], overwrite: bool) -> None:
@@ -30,8 +31,9 @@ class Folder:
         self._command = hashlib.sha256(json.dumps(command).encode()).hexdigest()
         for name in (RUN, PAGE, RECORD):
             remove_drafts(path / name)
-        record = _read_record(path / RECORD) or {}
-        self._recorded: dict[str, list[str]] = record.get("files", {})
+        check_free(path / RECORD, _is_record)
+        record = _read_record(path / RECORD)
+        self._recorded = set(record.get("files", ()))
         self._overwrite = overwrite or record.get("writing") == self._command
         self._own_files()
 
@@ -42,16 +44,12 @@ class Folder:
         """
         with drafting(self.path / RUN) as draft:
             draw_up(draft)
-            new = {name: _digest(draft / name) for name in _names(draft)}
-            old = self._own_files()
-            both = {name: [side[name] for side in (old, new) if name in side] for name in old | new}
-            self._write_record(both, writing=self._command)
+            new, old = _digests(draft), self._own_files()
+            self._write_record([*old.values(), *new.values()], writing=self._command)
             self._swap(draft, old, new)
         tidy()
-        self._write_record(
-            {name: [own] for name, own in (old | new).items() if (self.path / name).exists()},
-            writing=None,
-        )
+        remaining = [own for name, own in (old | new).items() if (self.path / name).exists()]
+        self._write_record(remaining, writing=None)
 
     def _swap(self, draft: Path, old: dict[str, str], new: dict[str, str]) -> None:
         # Examples under new names are no more public than any of those that they succeed.
@@ -73,11 +71,9 @@ class Folder:
 
     def _own_files(self) -> dict[str, str]:
         """The digests of what the run would replace. It refuses if one of those must stay."""
-        found = {name: _digest(self.path / name) for name in _names(self.path)}
+        found = _digests(self.path)
         for name, own in found.items():
-            # `feint report` writes pages too, and they are their own record.
-            is_sealed = name == PAGE and own not in ("", _FOLDER) and is_page(self.path / name)
-            if own not in self._recorded.get(name, ()) and not is_sealed:
+            if own not in self._recorded and not _is_sealed_page(self.path, name):
                 raise InputError(
                     f"{self.path / name} is in the way: Feint has no record of writing it, or it "
                     "has changed since. Move or delete it, or name another folder."
@@ -89,36 +85,49 @@ class Folder:
             )
         return found
 
-    def _write_record(self, files: dict[str, list[str]], writing: str | None) -> None:
+    def _write_record(self, files: list[str], writing: str | None) -> None:
         record = {"format": _FORMAT, "writing": writing, "files": files}
-        with replacing(self.path / RECORD, lambda path: bool(_read_record(path))) as file:
+        with replacing(self.path / RECORD, _is_record) as file:
             file.write(json.dumps(record, indent=1).encode())
 
 
-def _read_record(path: Path) -> dict | None:
-    if not os.path.lexists(path):
-        return None
+def _read_record(path: Path) -> dict[str, Any]:
+    """Empty if there is no record of Feint's."""
     with suppress(OSError, ValueError):
         match record := json.loads(path.read_bytes()):
-            case {"format": name, "files": dict()} if name == _FORMAT and not path.is_symlink():
+            case {"format": name, "files": list()} if name == _FORMAT:
                 return record
-    raise InputError(f"{path} is no record of Feint's. Move it, or name another folder.")
+    return {}
 
 
-def _names(folder: Path) -> Iterator[str]:
-    """What lies where a run's files go. Hidden files, such as a file manager's, are left alone."""
-    yield from (name for name in (RUN, PAGE, EXAMPLES) if os.path.lexists(folder / name))
-    yield from (f"{EXAMPLES}/{path.name}" for path in sorted(folder.glob(f"{EXAMPLES}/[!.]*")))
+def _is_record(path: Path) -> bool:
+    return not path.is_symlink() and bool(_read_record(path))
+
+
+def _is_sealed_page(folder: Path, name: str) -> bool:
+    """`feint report` writes pages too, and they are their own record."""
+    return name == PAGE and _is_plain_file(folder / name) and is_page(folder / name)
 
 
 def _is_example(name: str) -> bool:
     return name.startswith(f"{EXAMPLES}/")
 
 
-def _digest(path: Path) -> str:
-    """Empty for a link or a device, which Feint never writes."""
-    mode = path.lstat().st_mode
-    if not stat.S_ISREG(mode):
-        return _FOLDER if stat.S_ISDIR(mode) else ""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _is_plain_file(path: Path) -> bool:
+    return stat.S_ISREG(path.lstat().st_mode) and os.access(path, os.R_OK)
+
+
+def _digests(folder: Path) -> dict[str, str]:
+    """What lies where a run's files go. Hidden files, such as a file manager's, are left alone."""
+    names = [name for name in (RUN, PAGE, EXAMPLES) if os.path.lexists(folder / name)]
+    names += [f"{EXAMPLES}/{path.name}" for path in sorted(folder.glob(f"{EXAMPLES}/[!.]*"))]
+    return {name: _digest(folder / name, name) for name in names}
+
+
+def _digest(path: Path, name: str) -> str:
+    # The type tells a folder from a link to one.
+    digest = hashlib.sha256(json.dumps([name, stat.S_IFMT(path.lstat().st_mode)]).encode())
+    if _is_plain_file(path):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

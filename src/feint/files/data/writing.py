@@ -37,6 +37,8 @@ def write_examples(folder: str | os.PathLike[str], data: Data, result: Result) -
     folder = Path(folder)
     if not folder.is_dir() or any(folder.iterdir()):
         raise InputError(f"{folder} must be an empty folder, so that nothing is overwritten.")
+    if result.adversarial is None:
+        raise InputError("This run was kept without its examples, so there are none to write.")
     if len(result.label) != len(data):
         raise InputError(f"The result has {len(result.label)} samples, and the data {len(data)}.")
     if frames.is_frame(result.adversarial):
