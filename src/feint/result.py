@@ -10,7 +10,7 @@ import torch
 
 from feint.spill import release, roomy
 from feint.terminal import printable
-from feint.threats.arrays import Data
+from feint.threats.arrays import Data, is_sparse
 from feint.threats.frames import is_frame
 from feint.threats.norms import Threat
 
@@ -193,7 +193,7 @@ class _Column:
         is_tensor = isinstance(part, torch.Tensor) and part.is_cpu and part.dtype != torch.bfloat16
         values = part.numpy() if is_tensor else part
         large = isinstance(values, np.ndarray) and values.ndim > 1 and values.dtype.kind in "fiub"
-        if not large or len(part) == self._count:
+        if not large or len(values) == self._count:
             self._parts.append(part)
             return
         if self._array is None:
@@ -208,6 +208,10 @@ class _Column:
             return parts[0][: self._filled]
         if parts[0] is None or len(parts) == 1:
             return parts[0]
+        if is_sparse(parts[0]):
+            from scipy import sparse
+
+            return sparse.vstack(parts, "csr")
         if is_frame(parts[0]):
             import pandas as pd
 

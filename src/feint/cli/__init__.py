@@ -17,7 +17,9 @@ from feint.redaction import redacted
 _HINTS = {
     "classes=": "--classes",
     "classes names": "--classes, or folders named by class number",
-    "Columns.of": "--columns FILE or --drop",
+    "Columns.of(training_data)": "--reference FILE",
+    "Columns.of(.": "--columns FILE or --drop",
+    "Columns.of(x": "--columns FILE or --drop",
     "domain=(": "--domain LOW,HIGH",
     "feint.normalized": "--mean and --std",
     "outputs=": "--outputs",

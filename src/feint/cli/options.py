@@ -80,6 +80,10 @@ class ThreatOptions:
     columns: Annotated[
         Path | None, Option(help="A TOML or JSON file of rules for a table's columns.")
     ] = None
+    reference: Annotated[
+        Path | None,
+        Option(help="A table to infer the columns' ranges from, such as the training data."),
+    ] = None
 
 
 @dataclass(frozen=True)

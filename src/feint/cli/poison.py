@@ -176,6 +176,7 @@ def collision(
         aims.x,
         starts.x,
         base_labels=starts.y,
+        classes=inputs.classes_for(reading, opened, starts),
         threat=None if eps is None else Linf(number("--eps", eps)),
         watermark=watermark,
         retrain=retrain,

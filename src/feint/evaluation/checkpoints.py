@@ -14,7 +14,9 @@ from feint.errors import InputError
 from feint.evaluation.identity import Identity, checksum
 from feint.evaluation.state import digest
 from feint.evaluation.worker import Worker
+from feint.judge import Disagreement
 from feint.locks import LOCK, locked
+from feint.models.estimators import Parts
 from feint.privacy import has_examples, without_examples
 from feint.result import Result
 from feint.store import archive, read_result, write_result
@@ -62,6 +64,7 @@ class Checkpoints:
     def __init__(self, folder: Path, worker: Worker) -> None:
         self._folder, self._worker, self._identity = folder, worker, Identity(worker)
         self._run = digest(self._identity.facts)
+        self._refuted = isinstance(worker.model, Parts) and worker.model.refuted
         self.seconds, self.findings = 0.0, list[str]()
         self._finished: set[int] = set()
         if (folder / MARK).exists():
@@ -80,7 +83,7 @@ class Checkpoints:
             if not (self._folder / MARK).exists():
                 mark = self._identity.facts | {"probe": self._identity.probe}
                 archive.write(self._folder / MARK, _MARK_KIND, mark, [])
-            self._write(index, result, checksum(result.clean_scores))
+            self._write(index, result, checksum(result.clean_scores), self._refuted)
         except OSError as error:
             self.findings = [_UNKEPT.format(cause=error.strerror or error)]
 
@@ -99,28 +102,31 @@ class Checkpoints:
             for index in range(len(worker.space.spans)):
                 if not self._path(index).exists():
                     continue
-                stored, clean_checksum = self._read(index)
+                stored, note = self._read(index)
+                clean_checksum = note["checksum"]
                 if not self._identity.answers_as_before(index, stored, clean_checksum):
                     raise self._refusal("model")
+                if note["refuted"] and not self._refuted:
+                    raise Disagreement("An earlier block failed its audit.")
                 if has_examples(stored) and not wanted:
-                    self._write(index, stored, clean_checksum)
-                if has_examples(stored) or not wanted:
+                    self._write(index, stored, clean_checksum, note["refuted"])
+                if (has_examples(stored) or not wanted) and note["refuted"] == self._refuted:
                     self._finished.add(index)
 
-    def _write(self, index: int, result: Result, clean_checksum: float) -> None:
+    def _write(self, index: int, result: Result, clean_checksum: float, refuted: bool) -> None:
         if not self._worker.options.examples:
             result = without_examples(result)
-        note = {"run": self._run, "index": index, "checksum": clean_checksum}
+        note = {"run": self._run, "index": index, "checksum": clean_checksum, "refuted": refuted}
         result = replace(result, settings=result.settings | {"checkpoint": note})
         write_result(self._path(index), _BLOCK_KIND, result)
 
-    def _read(self, index: int) -> tuple[Result, float]:
-        """A block, and the checksum of its clean scores."""
+    def _read(self, index: int) -> tuple[Result, dict[str, Any]]:
+        """A block, and what `_write` noted about it."""
         result = read_result(self._path(index))[1]
         note: dict[str, Any] = result.settings.pop("checkpoint", {})
         if (note.get("run"), note.get("index")) != (self._run, index):
             raise InputError(f"{self._path(index)} is no block of this run. Move it away.")
-        return result, note["checksum"]
+        return result, note
 
     def _path(self, index: int) -> Path:
         return self._folder / f"block-{index}.feint"

@@ -15,13 +15,16 @@ from feint.evaluation.checkpoints import Checkpoints, checkpoints
 from feint.evaluation.shards import on_ray
 from feint.evaluation.worker import Job, Worker
 from feint.goal import Labels
+from feint.judge import Disagreement
 from feint.models.estimators import Parts
 from feint.models.kinds import recognise
 from feint.options import Options
 from feint.privacy import without_examples
 from feint.progress import Progress
 from feint.result import Result, concatenate
+from feint.threats.arrays import is_sparse
 from feint.threats.norms import Threat
+from feint.threats.origin import check_several_classes
 from feint.threats.table_space import space_for
 
 __all__ = ["Job", "Run"]
@@ -41,9 +44,16 @@ class Run:
     ) -> None:
         self._began, self.options, self._findings = time.monotonic(), options, findings
         self._model = model = recognise(model)
+        self._format = x.format if is_sparse(x) else None
         encoded = model.encoded if isinstance(model, Parts) else None
         self.space = space_for(x, threat, options.channel_axis, encoded)
         self._labels = Labels(len(self.space), y, options.target, options.classes)
+        if self.space.table is not None and isinstance(threat.domain, str):
+            check_several_classes(self._labels.y)
+        if isinstance(model, Parts) and self.space.table is not None:
+            model.check_text(self.space.table, self.space.threat.domain)
+        if self._format is not None:
+            _check_stored_zeros(model, self.space.x)
         eight_bit = self.space.dtype == torch.uint8 and isinstance(threat.domain, str)
         if eight_bit and not isinstance(model, nn.Module):
             raise InputError(
@@ -53,6 +63,14 @@ class Run:
             )
 
     def complete(self, job: Job) -> Result:
+        """One failed audit starts the run again without proofs, since all rest on one copy."""
+        try:
+            return self._complete(job)
+        except Disagreement:
+            self._model = self._model.as_refuted()
+            return self._complete(job)
+
+    def _complete(self, job: Job) -> Result:
         worker = Worker(self._model, self.space, self._labels, self.options, job)
         with ExitStack() as stack:
             progress = stack.enter_context(Progress(len(self.space), self.options.progress))
@@ -61,6 +79,10 @@ class Run:
                 saved = stack.enter_context(checkpoints(worker))
             blocks = map(self._as_wanted, self._blocks(worker, saved, progress, stack))
             result = concatenate(blocks, len(self.space))
+        if self._format is not None and self.options.examples:
+            examples = {"adversarial": result.adversarial, "attempt": result.attempt}
+            examples = {name: part.asformat(self._format) for name, part in examples.items()}
+            result = replace(result, **examples)
         earlier = saved.seconds if saved else 0
         cost = replace(result.cost, seconds=earlier + time.monotonic() - self._began)
         findings, originals = (
@@ -92,3 +114,16 @@ class Run:
             if saved:
                 saved.put(index, result)
             yield result
+
+
+def _check_stored_zeros(model: Any, x: Any) -> None:
+    """Feint stores none, so the model must be one that is known to read both kinds alike."""
+    if x.count_nonzero() == x.nnz or isinstance(model, nn.Module):
+        return
+    if not (isinstance(model, Parts) and model.reads_absent_as_zero):
+        raise InputError(
+            "x stores some zeros and leaves others out, and this model may tell them apart: "
+            "XGBoost takes those left out for missing values. If both mean the same, call "
+            "x.eliminate_zeros(). If not, pass an array with NaN for those that are missing, and "
+            "domain=feint.Columns.of(...)."
+        )

@@ -13,6 +13,7 @@ from torch import nn
 from feint.errors import InputError
 from feint.evaluation.cluster import connected
 from feint.evaluation.worker import Worker
+from feint.judge import Disagreement
 from feint.progress import Progress
 from feint.result import Result
 from feint.threats.block import Block
@@ -61,7 +62,8 @@ def _results(
         try:
             result = ray.get(pending[0])
         except ray.exceptions.RayTaskError as error:
-            raise error.cause if isinstance(error.cause, InputError) else error from None
+            is_own = isinstance(error.cause, InputError | Disagreement)
+            raise error.cause if is_own else error from None
         pending.popleft()
         progress.advance(1)
         yield result

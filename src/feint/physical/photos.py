@@ -34,7 +34,9 @@ class Photos:
     ) -> None:
         self.name, self._every = name, every
         if isinstance(given, str | os.PathLike) and Path(given).is_dir():
-            given = [Path(given, name) for name in Folder(Path(given)).images if "/" not in name]
+            folder = Folder(Path(given))
+            folder.check_readable()
+            given = [folder.path / name for name in folder.images]
         self._stacked = isinstance(given, Tensor | np.ndarray)
         self._single = _is_one(given)
         if not (self._single or isinstance(given, Iterable)):

@@ -16,8 +16,8 @@ from torch import Tensor
 from feint.drafts import replacing
 from feint.errors import InputError
 from feint.spill import release
-from feint.store import tables
-from feint.threats.arrays import as_tensor
+from feint.store import matrices, tables
+from feint.threats.arrays import as_tensor, is_sparse
 from feint.threats.frames import is_frame
 
 VERSION = 3
@@ -93,6 +93,8 @@ def _write_part(archive: zipfile.ZipFile, name: str, part: Part) -> None:
             return {"$objects": value.tolist()}
         if isinstance(value, np.ndarray) and value.dtype.kind == "U":
             return {"$text": value.tolist()}
+        if is_sparse(value):
+            return {"$sparse": matrices.pack(value)}
         if is_frame(value):
             return {"$frame": tables.pack(value)}
         key = str(len(tensors))
@@ -116,6 +118,8 @@ def _read_part(archive: zipfile.ZipFile, name: str) -> Part:
                 return frame[0].rename(name)
             case {"$frame": packed}:
                 return tables.unpack(packed)
+            case {"$sparse": packed}:
+                return matrices.unpack(packed)
             case {"$tensor": key}:
                 return tensors[key]
             case {"$array": key}:

@@ -1,5 +1,6 @@
 """What kinds of values a data frame's columns hold."""
 
+import math
 import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from feint.errors import InputError
-from feint.threats.arrays import as_array, samples
+from feint.threats.arrays import as_array, is_sparse, samples
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,6 +17,7 @@ _NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean")
 # Fewer distinct values than these can all differ by chance.
 _FEW_TEXTS, _FEW_NAMES = 8, 20
 _GAPS_IN_PROSE = 3
+_MOST_SPARSE_CELLS = 100_000_000
 
 
 def is_frame(x: Any) -> bool:
@@ -28,7 +30,13 @@ def as_frame(x: Any, name: str) -> "pd.DataFrame":
     import pandas as pd
 
     if not is_frame(x):
-        values = as_array(samples(x, name))
+        x = samples(x, name)
+        if is_sparse(x) and math.prod(x.shape) > _MOST_SPARSE_CELLS:
+            raise InputError(
+                f"{name} is sparse, with {math.prod(x.shape):,} cells. Columns works on dense "
+                f"tables, of up to {_MOST_SPARSE_CELLS:,}. Use fewer rows, or domain=(low, high)."
+            )
+        values = as_array(x)
         if values.ndim != 2:
             raise InputError(f"{name} has shape {values.shape}, but a table is (rows, columns).")
         return pd.DataFrame(values)

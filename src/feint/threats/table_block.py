@@ -163,14 +163,17 @@ class TableBlock(Block):
         moved = low.where(wanted <= self._price(low - inputs), moved)
         moved = high.where(wanted >= self._price(high - inputs), moved)
         whole = torch.from_numpy(self.table.whole)
+        moved = moved.round().where(whole, moved)
         for kind, places in self._precisions.items():
             own, value = inputs[:, places].to(kind), moved[:, places].to(kind)
             exact = value.double()
             size = (exact - own).abs() * self.cost[places] / self.scale[places]
             beyond = (size > wanted[:, places].abs()) | (exact < low[:, places])
             beyond |= exact > high[:, places]
+            # Where a dtype cannot hold some whole number, all that it can hold is whole.
+            beyond &= (exact != moved[:, places]) | ~whole[places]
             moved[:, places] = value.nextafter(own).where(beyond, value).double()
-        examples = moved.round().where(whole, moved).where(wanted != 0, inputs)
+        examples = moved.where(wanted != 0, inputs)
         for choice, group in zip(self.choices, self.lattice.groups, strict=True):
             size, option = delta[:, group].max(1)
             chosen = torch.from_numpy(choice.options)[option]
@@ -179,11 +182,11 @@ class TableBlock(Block):
 
     @cached_property
     def _precisions(self) -> dict[torch.dtype, list[int]]:
-        """The continuous columns, by the dtype that holds them."""
+        """The columns that are held as floats, by their dtype."""
         places: dict[torch.dtype, list[int]] = {}
-        for place in np.flatnonzero(~self.table.whole).tolist():
-            kind = torch.from_numpy(np.empty(0, self.table.precision[place])).dtype
-            places.setdefault(kind, []).append(place)
+        for place, kind in enumerate(self.table.precision):
+            if kind.kind == "f":
+                places.setdefault(torch.from_numpy(np.empty(0, kind)).dtype, []).append(place)
         return places
 
     def _on_lattice(self, rows: Tensor, examples: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from feint.errors import InputError
 from feint.threats import frames
-from feint.threats.arrays import Data, as_tensor, like, samples
+from feint.threats.arrays import Data, as_stored, as_tensor, like, samples
 from feint.threats.balls import BALLS
 from feint.threats.columns import Column, Columns, change_cost
 from feint.threats.norms import Pixels, Threat
@@ -99,7 +99,9 @@ class TableSpace(Space):
     def present(self, points: Tensor, *, wide: bool = False) -> Data:
         if frames.is_frame(self.x):
             return self.table.decode(points.cpu().numpy(), wide=wide)
-        return points.cpu().to(torch.float64 if wide else self.dtype, copy=True).numpy()
+        return as_stored(
+            self.x, points.cpu().to(torch.float64 if wide else self.dtype, copy=True).numpy()
+        )
 
     def restore(self, rows: Tensor, span: slice) -> Data:
         if frames.is_frame(self.x):

@@ -123,7 +123,7 @@ class Challenges:
         for choice in self._choices:
             offered, some = choice.options[choice.offered], changed[:, choice.columns[0]]
             drawn = offered[self._random.integers(len(offered), size=some.sum())]
-            values[np.ix_(some, choice.columns)] = drawn
+            values[np.ix_(some, np.array(choice.columns))] = drawn
         return self._inputs(rows, values)
 
     def _inputs(self, rows: Tensor, values: np.ndarray) -> Tensor:
@@ -132,13 +132,13 @@ class Challenges:
         low, high = block.low[rows].numpy(), block.high[rows].numpy()
         values = np.where(np.isnan(origin) | np.isnan(values), origin, values)
         for choice in self._choices:
-            own = choice.columns
+            own = np.array(choice.columns)
             barred = ((values[:, own] < low[:, own]) | (values[:, own] > high[:, own])).any(1)
             barred |= np.isnan(origin[:, own]).any(1)
             values[np.ix_(barred, own)] = origin[np.ix_(barred, own)]
         values = values.clip(low, high)
-        for kind, own in self._by_precision.items():
-            values[:, own] = _rounded_towards(values[:, own], origin[:, own], kind)
+        for kind, same in self._by_precision.items():
+            values[:, same] = _rounded_towards(values[:, same], origin[:, same], kind)
         inputs, made = block.inputs[rows], torch.from_numpy(values)
         if inputs.is_floating_point():
             made = made / block.levels

@@ -205,7 +205,7 @@ class Estimator(Model):
 
     def compare(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The model's own predictions, and where its structure fails to reproduce its answers."""
-        whole = self._parts.whole
+        whole: Any = self._parts.whole
         by_margins = self._threshold is None and hasattr(whole, "decision_function")
         by_margins &= not isinstance(self.structure, Forest)
         link = None if by_margins else self.link

@@ -66,7 +66,7 @@ def linear_scores(
     return scores, error * (sizes + linear.bias.abs().numpy()), error * by_move
 
 
-def distance_noise(copy: Neighbours, front: Front, sizes: np.ndarray, spread: Any) -> np.ndarray:
+def distance_noise(copy: Neighbours, front: Front, sizes: Any, spread: Any) -> np.ndarray:
     """How far rounding can move a squared distance, beside what it adds to all of them alike.
 
     Args:

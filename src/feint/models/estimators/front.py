@@ -206,9 +206,9 @@ class Front:
             moves = [self._measured(rows) - self._at_base for rows in self._one_at_a_time(places)]
             slopes = sparse.csr_array(np.vstack(moves))
         else:
-            column, moves = self.sources(self._measured)
+            column, far = self.sources(self._measured)
             feature = np.flatnonzero(column >= 0)
-            change = moves[feature] - self._at_base[0, feature]
+            change = far[feature] - self._at_base[0, feature]
             shape = (len(self.base), len(column))
             slopes = sparse.csr_array((change, (column[feature], feature)), shape)
         jumps = [sparse.csr_array(self._measured(rows) - self._at_base) for rows in self.jumps()]

@@ -8,11 +8,12 @@ import numpy as np
 
 from feint.errors import InputError
 from feint.models.estimators import boosters, ensembles
-from feint.models.estimators.names import Unmodelled, known_as
+from feint.models.estimators.names import Unmodelled, known_as, library_of
 from feint.models.estimators.parameters import check_parameters
 from feint.models.estimators.steps import Flow
 from feint.threats import frames
-from feint.threats.table import Encoded
+from feint.threats.columns import free_text_advice
+from feint.threats.table import Encoded, Table
 
 _SEARCHES = ("GridSearchCV", "RandomizedSearchCV", "HalvingGridSearchCV", "HalvingRandomSearchCV")
 
@@ -51,6 +52,14 @@ class Parts:
         _check_classifier(self.whole, model)
         classes = getattr(self.whole, "classes_", None)
         self.classes = None if classes is None else np.array(np.asarray(classes).tolist())
+
+    @property
+    def reads_absent_as_zero(self) -> bool:
+        """Whether a zero that a sparse matrix leaves out is known to mean what a stored one does."""
+        core = self.core.booster if isinstance(self.core, boosters.Classifier) else self.core
+        is_final = not hasattr(core, "estimator") and not hasattr(core, "estimators")
+        is_plain = is_final or known_as(core) in ensembles.READERS
+        return is_plain and bool(known_as(core)) and library_of(core) in ("sklearn", "lightgbm")
 
     def as_refuted(self) -> "Parts":
         parts = copy.copy(self)
@@ -92,6 +101,14 @@ class Parts:
 
     def encoded(self, names: list[Any]) -> Encoded:
         return self.flow(names).encoded
+
+    def check_text(self, table: Table, domain: Any) -> None:
+        """Refuses to swap whole texts, unless the user has called them categories."""
+        origin = getattr(domain, "origin", None)
+        for place in sorted(self.flow(list(table.frame)).text):
+            column = table.columns[place]
+            if column.moves != "frozen" and not (origin and column.name in origin.listed):
+                raise InputError(free_text_advice(column.name, "is read as free text"))
 
     def check_columns(self, names: list[Any]) -> None:
         """LightGBM goes by position whatever the names are, so this is not left to the model."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from feint.report.page.pictures import image_uri
 from feint.result import Result
-from feint.threats.arrays import as_array
+from feint.threats.arrays import as_array, rows_of
 from feint.threats.columns import FREE, Columns
 from feint.threats.frames import is_frame
 from feint.threats.space import find_channel_axis
@@ -26,7 +26,7 @@ def examples_of(result: Result) -> list[dict[str, Any]]:
     entries, settings = [], result.settings
     for place, row in enumerate(result.originals["rows"].tolist()):
         original, example = (
-            data.iloc[[at]] if is_frame(data) else as_array(data[at])
+            data.iloc[[at]] if is_frame(data) else as_array(rows_of(data, [at]))[0]
             for data, at in ((result.originals["inputs"], place), (result.adversarial, row))
         )
         images, distance = _images(result, original, example), result.distance[row]
