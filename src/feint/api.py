@@ -13,12 +13,14 @@ from feint.evaluation import findings, jobs
 from feint.evaluation.engine import EFFORTS
 from feint.evaluation.run import Run
 from feint.files.datasets import is_dataset, read_dataset
+from feint.models.locking import synchronized
 from feint.options import Options
 from feint.report.report import Report
 from feint.result import Result
 from feint.threats.norms import Threat
 
 
+@synchronized
 def evaluate(
     model: Any,
     x: Any,
@@ -58,6 +60,7 @@ def evaluate(
     return Report(replace(result, settings=result.settings | {"effort": effort}))
 
 
+@synchronized
 def attack(
     model: Any, x: Any, y: Any, threat: Threat, method: Attack | None = None, **options: Any
 ) -> Result:
@@ -76,10 +79,11 @@ def attack(
     result = run.complete(jobs.named_attack(method, threat))
     useless = findings.USELESS_FOR_METHOD.format(method=result.settings["method"])
     if useless in result.findings:
-        warnings.warn(useless, FeintWarning, stacklevel=2)
+        warnings.warn(useless, FeintWarning, stacklevel=3)
     return result
 
 
+@synchronized
 def verify(model: Any, x: Any, examples: Any, y: Any, threat: Threat, **options: Any) -> Result:
     """Judges examples from anywhere, one for each sample of `x`.
 

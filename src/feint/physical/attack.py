@@ -11,6 +11,7 @@ from torch import Tensor
 
 from feint import checks
 from feint.errors import FeintWarning, InputError
+from feint.models.locking import synchronized
 from feint.options import Options
 from feint.physical import findings, masks
 from feint.physical.classifier import borrowed, connect
@@ -31,6 +32,7 @@ _LONGEST_SIDE = 1024  # of `.sticker` and `.mask`
 _FEWEST_TO_SPLIT = 8
 
 
+@synchronized
 def rp2(
     model: Any,
     photos: Any,
@@ -140,7 +142,7 @@ def rp2(
         notes.append(findings.HURRIED)
     if rehearsal.blind:
         notes.append(findings.BLIND)
-        warnings.warn(findings.BLIND, FeintWarning, stacklevel=2)
+        warnings.warn(findings.BLIND, FeintWarning, stacklevel=3)
     return Stickers(
         album.convert(sticker),
         like(album.template, marked),

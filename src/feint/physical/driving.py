@@ -10,6 +10,7 @@ from torch import Tensor
 
 from feint import checks
 from feint.errors import InputError
+from feint.models.locking import synchronized
 from feint.options import Options
 from feint.physical import findings
 from feint.physical.classifier import Classifier, borrowed, connect
@@ -27,6 +28,7 @@ _BATCH = 32
 _EXAMPLES, _EXAMPLE_SIDE = 8, 128
 
 
+@synchronized
 def drive_by(
     model: Any,
     frames: Any,

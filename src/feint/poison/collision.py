@@ -13,6 +13,7 @@ from torch import Tensor
 from feint import __version__, checks
 from feint.errors import InputError
 from feint.models.borrowing import Loan, seeded
+from feint.models.locking import synchronized
 from feint.options import Options
 from feint.poison.collision_outcome import Collision
 from feint.poison.collision_plot import places
@@ -32,6 +33,7 @@ _LOOKS = 0.02
 _OPTIONS = ("seed", "device", "batch_size", "progress", "classes", "channel_axis")
 
 
+@synchronized
 def feature_collision(
     model: Any,
     targets: Any,

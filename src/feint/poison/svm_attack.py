@@ -10,6 +10,7 @@ from sklearn.svm import SVC, LinearSVC
 
 from feint import checks
 from feint.errors import InputError
+from feint.models.locking import synchronized
 from feint.poison.ascent import Box, Climb, ascend, start_signs
 from feint.poison.estimators import Retrainer, searching, unpack, unsupported
 from feint.poison.kernels import KERNELS
@@ -25,6 +26,7 @@ from feint.threats.norms import Linf, Pixels
 _SURFACE, _BOUNDARY = 21, 80
 
 
+@synchronized
 def svm(
     estimator: Any,
     *,

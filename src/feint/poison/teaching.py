@@ -12,6 +12,7 @@ from sklearn.svm import SVC
 
 from feint import checks
 from feint.errors import InputError
+from feint.models.locking import synchronized
 from feint.poison.estimators import Retrainer, searching, unpack
 from feint.poison.lesson import Attempt, Lesson
 from feint.poison.linear import Objective, weights_of
@@ -25,6 +26,7 @@ from feint.threats.arrays import as_array
 _WEIGHTS, _ENTRIES = 4096, 2**27
 
 
+@synchronized
 def teach(
     estimator: Any,
     x: Any,

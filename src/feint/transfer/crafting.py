@@ -18,6 +18,7 @@ from feint.evaluation.run import Job, Run
 from feint.models.adapter import Model
 from feint.models.borrowing import Loan
 from feint.models.kinds import adapt, recognise
+from feint.models.locking import synchronized
 from feint.options import Options
 from feint.result import Cost, Result
 from feint.threats.arrays import as_array
@@ -31,6 +32,7 @@ from feint.transfer.trained import Substitute
 _ONLY_FOR_SURROGATES = ("outputs", "threshold", "queries", "time_limit")
 
 
+@synchronized
 def craft(
     surrogates: Any,
     x: Any,
@@ -88,7 +90,7 @@ def craft(
     settings = result.settings | {"victim": victim is not None, "surrogates": len(models)}
     useless = findings.USELESS_FOR_METHOD.format(method=name)
     if useless in notes:
-        warnings.warn(useless, FeintWarning, stacklevel=2)
+        warnings.warn(useless, FeintWarning, stacklevel=3)
     if victim is not None:
         labels = result.label if y is None else y
         result = _judged(run_on(victim, x, labels, threat, judging), examples, name)

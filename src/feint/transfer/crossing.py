@@ -12,6 +12,7 @@ import torch
 from feint.attacks.search import Attack, Search
 from feint.errors import InputError
 from feint.evaluation.run import Job, Run
+from feint.models.locking import synchronized
 from feint.options import Options
 from feint.progress import Progress
 from feint.result import Cost, Result
@@ -23,6 +24,7 @@ from feint.transfer.perturbing import full_noise
 from feint.transfer.rates import Matrix
 
 
+@synchronized
 def matrix(
     models: Mapping[Any, Any],
     x: Any,

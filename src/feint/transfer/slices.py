@@ -13,6 +13,7 @@ from feint.attacks.objectives import CrossEntropy
 from feint.attacks.search import Attack, Search
 from feint.errors import InputError
 from feint.evaluation.run import Job, Run
+from feint.models.locking import synchronized
 from feint.options import Options
 from feint.result import Cost, Result
 from feint.summarised import Summarised
@@ -72,6 +73,7 @@ class LossSlice(Summarised):
         return figure
 
 
+@synchronized
 def loss_slice(
     surrogate: Any,
     victim: Any,

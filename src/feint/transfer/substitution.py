@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from feint import __version__, checks
 from feint.errors import FeintWarning, InputError
 from feint.models.borrowing import Loan, seeded
+from feint.models.locking import synchronized
 from feint.options import Options
 from feint.progress import Progress
 from feint.result import Cost
@@ -58,6 +59,7 @@ class _Plan:
                 checks.whole(name, getattr(self, name))
 
 
+@synchronized
 def substitute(
     oracle: Any,
     seeds: Any,
@@ -147,7 +149,7 @@ def substitute(
         # Where warnings are errors, the answers must not be lost with the result.
         warning = FeintWarning(notes[-1])
         warning.answers = (x, y)  # type: ignore[attr-defined]
-        warnings.warn(warning, stacklevel=2)
+        warnings.warn(warning, stacklevel=3)
     return result
 
 
