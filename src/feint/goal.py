@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from feint.errors import InputError
+from feint.models.outputs import PER_TAG
 from feint.threats.arrays import as_array
 
 
@@ -172,9 +173,12 @@ def _per_sample(name: str, labels: Any, count: int) -> np.ndarray:
     if values.ndim != 2 or values.dtype.kind not in "biuf":
         raise InputError(f"{name} has shape {values.shape}; it must be flat, a column or one-hot.")
     one_hot = ((values == 1).sum(1) == 1) & ((values == 0).sum(1) == values.shape[1] - 1)
-    if not one_hot.all():
-        raise InputError(
-            f"{name} has {values.shape[1]} columns but is not one-hot, first in row "
-            f"{one_hot.argmin()}. Pass one label per sample, such as {name}.argmax(1)."
-        )
-    return values
+    if one_hot.all():
+        return values
+    cause = f"{name} has {values.shape[1]} columns but is not one-hot, first in row "
+    cause += f"{one_hot.argmin()}."
+    if np.allclose(values.sum(1), 1, atol=0.02) and (values >= 0).all():
+        raise InputError(f"{cause} Pass one label per sample, such as {name}.argmax(1).")
+    raise InputError(
+        f"{cause} It looks multi-label, and Feint judges one class per sample. {PER_TAG}"
+    )

@@ -14,6 +14,8 @@ from feint.budget import Budget
 from feint.evaluation import findings, outcome
 from feint.goal import Goal, Labels
 from feint.judge import appoint
+from feint.models import misreads
+from feint.models.adapter import Answer
 from feint.models.borrowing import Loan, seeded
 from feint.models.kinds import adapt
 from feint.models.labels import LabelReading
@@ -112,16 +114,32 @@ class Worker:
                 self.labels.bind(adapter.reading.class_count, adapter.classes)
             return self.labels.goal(space.spans[index], prediction)
 
-        with seeded(int(model_seed)):
+        def new_search() -> Search:
             judge = appoint(adapter, block, budget, goal_for, probes=1 if self.job.name else 4)
             layout = (space.shape, space.channel_axis)
-            search = Search(judge, *layout, int(search_seed), progress, self._classes)
-            if judge.draws > 1:
+            return Search(judge, *layout, int(search_seed), progress, self._classes)
+
+        with seeded(int(model_seed)):
+            search = new_search()
+            if not self._introduced:
+                self._check_model(search)
+                if adapter.answers_alone:  # The clean samples were judged in batches.
+                    search = new_search()
+            if search.judge.draws > 1:
                 search.findings.append(findings.RANDOM)
             if not self._introduced:
                 self._tune(search)
             self._introduced = True
             yield search
+
+    def _check_model(self, search: Search) -> None:
+        judge = search.judge
+        clean = Answer(judge.clean_scores, judge.clean_logits, judge.clean_prediction)
+        probe = misreads.Probe.in_block(
+            judge.model, judge.block, search.domain, clean, judge.budget, is_random=judge.draws > 1
+        )
+        labels = judge.goal.label if self.labels.given else None
+        misreads.check(probe, labels, eight_bit=self.space.dtype == torch.uint8)
 
     def _classes(self) -> np.ndarray:
         reading = self._adapter.reading

@@ -38,6 +38,7 @@ class Model(ABC):
         classes: The model's own labels, if it has any.
         steady: Whether a prediction is the same in any batch, however near the boundary.
         has_islands: Whether its kind of model gives a class many small, separate regions.
+        answers_alone: Whether it was found to need one call for each sample.
         calls: How many calls of the user's model one pass takes.
         may_be_random: False only for a kind of model that is known not to be.
         notes: What users should know about how the model was read, in sentences.
@@ -58,7 +59,7 @@ class Model(ABC):
     calls = 1
     forwards = gradients = 0
     may_be_random = True
-    steady = unsquashed = has_islands = False
+    steady = unsquashed = has_islands = answers_alone = False
 
     @property
     def batch_size(self) -> int:

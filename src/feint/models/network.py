@@ -29,6 +29,13 @@ from feint.threats.space import Space
 
 _FIRST_BATCH = 4
 _MISFIT = re.compile("shape|size|dimension|channels|dtype", re.IGNORECASE)
+# Under this cap on queries, no passes can be spared to check that samples do not mix.
+_FEW_QUERIES = 20
+_NEEDS_A_BATCH = (
+    "The model normalises by the statistics of its batch, so its samples affect each other, and "
+    "even batch_size=1 cannot judge one alone. Give its batch norms running statistics "
+    "(track_running_stats=True), and save or export it in eval mode."
+)
 
 
 @dataclass(frozen=True)
@@ -41,16 +48,27 @@ class _Route:
 
 
 class Network(Model):
-    """Calls a module or a function, and learns from its first outputs how to read them."""
+    """Calls a module or a function, and learns from its first outputs how to read them.
+
+    Attributes:
+        ending: The step that made its first outputs, if that could be seen.
+        last_layer: Its last linear or squashing step that could be seen, whatever came after it.
+    """
+
+    ending: str | None = None
+    last_layer: str | None = None
 
     def __init__(self, model: Any, space: Space, loan: Loan, options: Options) -> None:
         self.model, self.shape, self._loan, self._space = model, space.shape, loan, space
         self._options, device, batch_size = options, options.device, options.batch_size
+        if options.queries is not None and options.queries < _FEW_QUERIES:
+            batch_size = 1
         self.offers = frozenset(["labels", "scores", "gradients"])
         self._labels: LabelReading | None = None
         self._expected: tuple[Sequence[Any], bool] = ((), False)
         self._wanted_batch = batch_size
         self._in_batches = Batches(min(batch_size or _FIRST_BATCH, _FIRST_BATCH))
+        self._in_query_batches = self._in_batches
 
         as_floats = space.dtype if space.dtype.is_floating_point else torch.float32
         self.device = space.x.device if isinstance(space.x, Tensor) else torch.device("cpu")
@@ -94,6 +112,30 @@ class Network(Model):
     def is_wide(self) -> bool:
         return self._widest >= 2**14
 
+    @property
+    def outputs_are_stated(self) -> bool:
+        return self._options.outputs is not None or self._options.threshold is not None
+
+    @property
+    def declares_tags(self) -> bool:
+        """Whether it holds a transformers model that calls itself multi-label."""
+        configs = (vars(module).get("config") for module in self._loan.modules.values())
+        kinds = (getattr(config, "problem_type", None) for config in configs)
+        return "multi_label_classification" in kinds
+
+    def answer_alone(self, drift: float, note: str) -> None:
+        """Gives each sample a call of its own, since a batch moves the logits by `drift`.
+
+        Queries of scores only guide a search, and stay in batches. The drift, a share of the
+        largest logit, counts as rounding, so that examples clear it and hold in a batch too.
+        """
+        self._in_batches, self.answers_alone = Batches(1), True
+        if "scores" in self.offers:
+            self.rounding = max(self.rounding, drift)
+        else:
+            self._in_query_batches = self._in_batches
+        self._note(note)
+
     def expect(self, labels: Sequence[Any], listed: bool) -> None:
         self._expected = (labels, listed)
         if self._labels is not None:
@@ -118,7 +160,7 @@ class Network(Model):
         def run(batch: Tensor, _: slice) -> tuple[Tensor]:
             return self._on_fastest(self._own, rough, lambda route: self._run(route, batch)[1:])
 
-        return self._in_batches(points, run)[0]
+        return self._in_query_batches(points, run)[0]
 
     def gradient(
         self, points: Tensor, loss: Loss, modes: Modes = (), *, rough: bool = False
@@ -193,8 +235,9 @@ class Network(Model):
                 change(model)
             route = _Route(model, route.dtype)
             self.forwards += len(points)
+            leaf = points.to(self.dtype).requires_grad_()
             with torch.enable_grad():
-                logits = self._run(route, points.to(self.dtype).requires_grad_())[1]
+                (logits,) = Batches(self.batch_size)(leaf, lambda x, _: self._run(route, x)[1:])
             spread = expected.amax(1) - expected.amin(1)
             allowed = tolerance * spread.max() + 4 * self.rounding * expected.abs().max()
             if (logits.detach() - expected).abs().max() <= allowed:
@@ -233,7 +276,12 @@ class Network(Model):
         with ExitStack() as stack:
             for mode in (*modes, watch) if watch else modes:
                 stack.enter_context(for_scripts(mode) if self._scripted else mode)
-            output = unwrap(route.call(batch))
+            try:
+                output = unwrap(route.call(batch))
+            except (ValueError, RuntimeError, torch.jit.Error) as error:
+                if len(points) == 1 and "more than 1 value per channel" in str(error):
+                    raise InputError(_NEEDS_A_BATCH) from error
+                raise
         ending, source = watch.ending(output) if watch else (None, None)
         if not self._known and self._labels is None and self._gives_labels(output, points, ending):
             self._labels = LabelReading(*self._expected)
@@ -265,7 +313,7 @@ class Network(Model):
             watch = Watch()
             with self._loan.borrowing_whatever_runs():
                 scores, ending, source = self._call(self._own, batch, (), watch)
-            endings.append(ending)
+            endings.append((ending, watch.last_layer))
             self._widest = watch.widest // len(batch) or self._widest
             return scores, scores if source is None else source
 
@@ -283,15 +331,16 @@ class Network(Model):
         scores, sources = (torch.cat(part) for part in zip(*parts, strict=True))
 
         self._known = True
+        self.ending, self.last_layer = endings[0]
         outputs, threshold = self._options.outputs, self._options.threshold
         if self._labels is not None:
             if threshold is not None:
                 raise InputError("threshold is a probability, and the model gives only labels.")
             self.offers, self.steady = frozenset(["labels"]), True
         self.reading = reading = self._labels or infer_reading(
-            scores, endings[0], outputs, threshold
+            scores, self.ending, outputs, threshold
         )
-        if endings[0] not in (None, "linear") and (reading.probabilities or not reading.threshold):
+        if self.ending not in (None, "linear") and (reading.probabilities or not reading.threshold):
             plain = reading.logits(scores)
             chosen_logit = plain.gather(1, reading.logits(scores, sources).argmax(1, keepdim=True))
             self.unsquashed = not (chosen_logit[:, 0] < plain.amax(1)).any()

@@ -12,6 +12,11 @@ from torch import Tensor
 from feint.errors import InputError
 from feint.threats.arrays import as_tensor
 
+PER_TAG = (
+    "Judge each tag as a binary model of its own: lambda x: model(x)[:, tag], with y[:, tag] as "
+    "its labels."
+)
+
 
 def unwrap(output: Any) -> Any:
     """The scores in a model's output: `.logits`, `["logits"]`, or a tuple's first entry."""
@@ -82,7 +87,7 @@ class Reading:
         logarithm = scores.clamp(min=tiny).log()
         if self.columns > 1:
             return logarithm
-        if _outside_unit(scores):
+        if outside_unit(scores):
             raise InputError(
                 "The model's one output was read as a probability, but has left [0, 1]. "
                 'Pass outputs="logits".'
@@ -98,7 +103,7 @@ def infer_reading(
     if threshold is not None and columns > 2:
         raise InputError(f"threshold is for binary models, and this one has {columns} classes.")
     scores = scores[~scores.isnan().any(1)]
-    if outputs == "probabilities" and _outside_unit(scores):
+    if outputs == "probabilities" and outside_unit(scores):
         raise InputError(
             f'outputs="probabilities", but the scores range from {scores.min():.4g} to '
             f"{scores.max():.4g}. Leave the option out."
@@ -106,7 +111,7 @@ def infer_reading(
     as_logits, as_probabilities = (Reading(flag, columns, threshold) for flag in (False, True))
     if outputs is not None:
         return as_probabilities if outputs == "probabilities" else as_logits
-    if _outside_unit(scores) or not len(scores):
+    if outside_unit(scores) or not len(scores):
         return as_logits
     if columns > 1:
         return as_probabilities if ((scores.sum(1) - 1).abs() < 0.02).all() else as_logits
@@ -123,5 +128,5 @@ def infer_reading(
     )
 
 
-def _outside_unit(scores: Tensor) -> bool:
+def outside_unit(scores: Tensor) -> bool:
     return bool(((scores < -1e-6) | (scores > 1 + 1e-6)).any())

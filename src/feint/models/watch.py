@@ -52,6 +52,11 @@ class Watch(TorchFunctionMode):
             self.widest = max(self.widest, output.numel())
         return output
 
+    @property
+    def last_layer(self) -> str | None:
+        """The last linear or squashing step, whatever came after it."""
+        return self._last_step[0]
+
     def ending(self, output: Any) -> tuple[str | None, Tensor | None]:
         """The step that made `output`, and what went into it if it squashes."""
         return self._last_step if output is self._last_output else (None, None)

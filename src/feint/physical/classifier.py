@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from feint import __version__
+from feint.budget import Budget
 from feint.errors import InputError
 from feint.goal import Labels
+from feint.models import misreads
 from feint.models.borrowing import Loan, seeded
 from feint.models.kinds import adapt, recognise
 from feint.options import Options
@@ -71,6 +73,15 @@ class Classifier:
         """Finds the label and target among the model's classes, once it has been called."""
         self._labels.bind(self.network.reading.class_count, self.network.classes)
         self.goal = self._labels.goal(slice(1), torch.zeros(1))
+
+    def check(self, images: Tensor, *, labelled: bool, eight_bit: bool) -> None:
+        """Refuses a model that would be misread. `labelled` images show the object unchanged."""
+        network, points = self.network, self.points(images)
+        unlimited = Budget(len(points), network.device, None, None, 1)
+        clean = network.answer(points)
+        probe = misreads.Probe(network, points, clean, unlimited, lambda rows: points[rows] / 2)
+        labels = self.goal.label.to(network.device).expand(len(points)) if labelled else None
+        misreads.check(probe, labels, eight_bit=eight_bit)
 
     @property
     def classes(self) -> np.ndarray:
@@ -174,6 +185,9 @@ def connect(
         ) from errors[0]
     chosen.aim()  # A later framing may have bound the labels otherwise.
     chosen.network.forwards = spent
+    images = torch.stack([chosen.frame(probe).image for probe in probes])
+    chosen.check(images, labelled=clean, eight_bit=scenes.photos.dtype == torch.uint8)
+    chosen.findings += chosen.network.notes
     height, width = chosen.framing.size
     if size is None and (height, width) != native:
         chosen.findings.append(

@@ -15,6 +15,7 @@ from feint.spill import release
 from feint.threats.arrays import Data, as_array, as_tensor, first_row, like, samples
 from feint.threats.balls import BALLS, Ball, L0Ball, LinfBall
 from feint.threats.block import Block, budget_in_levels
+from feint.threats.levels import hold_levels
 from feint.threats.norms import L0, LEVELS, Pixels, Threat
 from feint.threats.table import Table
 
@@ -239,6 +240,12 @@ class Space:
                 "does not. Round it with (x * 255).round() / 255, or use domain=(0, 1)."
             )
 
+    @cached_property
+    def _holds_levels(self) -> bool:
+        blocks = (self.rows(self.x, span) for span in self.spans)
+        low, high = (bound[0].reshape(-1) for bound in (self._low, self._high))
+        return hold_levels(blocks, low, high, is_flat=len(self.shape) < 2)
+
     def _check_eps(self, eps: float) -> None:
         if isinstance(self.ball, L0Ball):
             return
@@ -246,6 +253,12 @@ class Space:
             raise InputError(
                 f"eps {eps:g} is under one level ({1 / self.levels:.4g}), so no input can change. "
                 "Raise eps, or pass floats with a continuous domain such as (0, 1)."
+            )
+        if not self.whole and budget_in_levels(eps, 1, per_feature=True) < 1 and self._holds_levels:
+            raise InputError(
+                f"x holds whole levels, and eps {eps:g} is under one level. eps is in the data's "
+                f"units: did you mean {eps * LEVELS:g}? For changes of less than a level, divide x "
+                "and eps by 255, and wrap the model in feint.normalized(model, 0, 1 / 255)."
             )
         domain = self.threat.domain
         if isinstance(self.ball, LinfBall) and domain is not None:

@@ -15,6 +15,7 @@ from feint.attacks.transfer_recipe import Transfer
 from feint.errors import FeintWarning, InputError
 from feint.evaluation import findings, jobs
 from feint.evaluation.run import Job, Run
+from feint.models import misreads
 from feint.models.adapter import Model
 from feint.models.borrowing import Loan
 from feint.models.kinds import adapt, recognise
@@ -75,7 +76,7 @@ def craft(
     # Whatever is wrong with a model or the data should show before the long part.
     run, *others = (run_on(model, x, y, threat, chosen) for model in models)
     check_one_eps(threat)
-    judging = victim_view(Options.of(options | dict(victim_options or {})), victim_options or {})
+    judging = victim_view(options, victim_options)
     if victim is not None:
         run_on(victim, x, y, threat, judging)
 
@@ -123,10 +124,10 @@ def check_one_eps(threat: Threat) -> None:
         )
 
 
-def victim_view(options: Options, own: Mapping[str, Any]) -> Options:
+def victim_view(options: Mapping[str, Any], own: Mapping[str, Any] | None) -> Options:
     """The options without those that describe the surrogates, but for the victim's `own`."""
-    unset: dict[str, Any] = {name: None for name in _ONLY_FOR_SURROGATES if name not in own}
-    return replace(options, **unset)
+    shared = {name: value for name, value in options.items() if name not in _ONLY_FOR_SURROGATES}
+    return Options.of(shared | dict(own or {}))
 
 
 def _listed(surrogates: Any) -> list[Any]:
@@ -152,7 +153,7 @@ def _perturb(
     def search(search: Search, span: slice) -> None:
         # Surrogates may share layers, so this loan has to end before the run's own does.
         with Loan() as loan:
-            models = [_joining(other, run, search, loan) for other, _ in others]
+            models = [_joining(other, run, search, loan, span.start == 0) for other, _ in others]
             orders = [
                 columns_for(model, search.model, search.classes(), own.options.classes)
                 for model, (_, own) in zip(models, others, strict=True)
@@ -170,7 +171,7 @@ def _perturb(
     return replace(result, cost=sum(costs, result.cost))
 
 
-def _joining(surrogate: Any, run: Run, search: Search, loan: Loan) -> Model:
+def _joining(surrogate: Any, run: Run, search: Search, loan: Loan, first_block: bool) -> Model:
     """Another surrogate, ready for the block that `search` is on."""
     options, rows = run.options, torch.arange(len(search.attempt))[:2].to(search.attempt.device)
     model = adapt(recognise(bare(surrogate)), run.space, loan, options)
@@ -178,9 +179,13 @@ def _joining(surrogate: Any, run: Run, search: Search, loan: Loan) -> Model:
     points = search.judge.block.points(rows, search.region.origin[rows])
     points = points.to(model.device, model.dtype)
     search.budget.charge(rows)
-    logits = model.answer(points).logits
+    clean = model.answer(points)
+    if first_block:
+        block, budget = search.judge.block, search.budget
+        probe = misreads.Probe.in_block(model, block, search.domain, clean, budget)
+        misreads.check(probe, None, eight_bit=run.space.dtype == torch.uint8)
     if options.queries is None:
-        model.tune(points, logits, half=options.precision == "fast")
+        model.tune(points, clean.logits, half=options.precision == "fast")
     search.findings += model.notes
     return model
 

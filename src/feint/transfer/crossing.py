@@ -18,7 +18,7 @@ from feint.progress import Progress
 from feint.result import Cost, Result
 from feint.threats.arrays import as_array
 from feint.threats.norms import Threat
-from feint.transfer.crafting import check_one_eps, craft, run_on, victim_view
+from feint.transfer.crafting import check_one_eps, craft, run_on
 from feint.transfer.judging import hand_in, rows_of, scratch_copy
 from feint.transfer.perturbing import full_noise
 from feint.transfer.rates import Matrix
@@ -54,7 +54,7 @@ def matrix(
     """
     began, chosen = time.monotonic(), Options.of(options)
     methods = _methods(models, method, sources)
-    judging = replace(victim_view(chosen, options), queries=None, time_limit=None, progress=False)
+    judging = replace(chosen, queries=None, time_limit=None, progress=False)
     for model in models.values():
         run_on(model, x, y, threat, judging)
     check_one_eps(threat)

@@ -1,5 +1,6 @@
 """The surrogate's and the victim's loss along the line of an attack, plain and smoothed."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -85,6 +86,7 @@ def loss_slice(
     sigma: float = 15 / 255,
     draws: int = 20,
     points: int = 41,
+    victim_options: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> LossSlice:
     """Follows both models' loss along the perturbation that `method` finds on the surrogate.
@@ -95,6 +97,7 @@ def loss_slice(
         method: As for `craft`; `None` is its default.
         sigma, draws: The smoothed loss is the mean over so many draws of N(0, sigma^2), as in
             `attacks.SmoothedGradient`. All points share the draws.
+        victim_options: As for `craft`.
 
     >>> import feint
     >>> same, x = torch.nn.Identity(), torch.tensor([[1.5, 0.5]])
@@ -107,7 +110,8 @@ def loss_slice(
     checks.whole("points", points, least=3)
     crafted = craft(surrogate, x, y, threat, method, **options)
     shares, chosen = np.linspace(-1, 1, points), Options.of(options)
-    views = (replace(chosen, queries=None, time_limit=None), victim_view(chosen, {}))
+    judging = victim_view(options, victim_options)
+    views = [replace(view, queries=None, time_limit=None) for view in (chosen, judging)]
     losses, cost, labels = {}, crafted.cost, crafted.label if y is None else y
     for role, model, view in zip(_ROLES, (surrogate, victim), views, strict=True):
         run = run_on(model, x, labels, threat, view)

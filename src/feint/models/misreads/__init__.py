@@ -1,0 +1,26 @@
+"""Refuses a network or function that would be taken for something else, and so look safe."""
+
+from torch import Tensor
+
+from feint.models.borrowing import seeded
+from feint.models.misreads import batch_mixing, input_scale, multi_label
+from feint.models.misreads.probe import Probe
+from feint.models.network import Network
+
+__all__ = ["Probe", "check"]
+
+
+def check(probe: Probe, labels: Tensor | None, *, eight_bit: bool) -> None:
+    """It may also have the model answer about one sample at a time from now on.
+
+    Args:
+        labels: The samples' class indices, if the user gave labels.
+        eight_bit: Whether the user's samples are uint8.
+    """
+    if not isinstance(probe.model, Network):
+        return
+    # A random model's later draws stay what they would be without these passes.
+    with seeded(0):
+        batch_mixing.check(probe, probe.model)
+        multi_label.check(probe, probe.model)
+        input_scale.check(probe, labels, eight_bit=eight_bit)

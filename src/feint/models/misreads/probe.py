@@ -1,0 +1,97 @@
+"""Extra questions to a model, charged to the samples that they are about."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feint.budget import Budget
+from feint.models.adapter import Answer, Model
+from feint.models.batching import is_out_of_memory
+from feint.threats.block import Block
+from feint.threats.region import Region
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A model that has answered about some samples.
+
+    Attributes:
+        points: Those samples, flattened, as the model takes them.
+        dimmed: Gives valid inputs that are smaller than the samples in some rows.
+        is_table: Whether points hold a table's codes, which cannot be scaled.
+        is_random: Whether the model is known to be random.
+    """
+
+    model: Model
+    points: Tensor
+    clean: Answer
+    budget: Budget
+    dimmed: Callable[[Tensor], Tensor]
+    is_table: bool = False
+    is_random: bool = False
+
+    @classmethod
+    def in_block(
+        cls,
+        model: Model,
+        block: Block,
+        domain: Region,
+        clean: Answer,
+        budget: Budget,
+        *,
+        is_random: bool = False,
+    ) -> "Probe":
+        """`clean` may cover only the block's first samples."""
+        is_table = domain.step is not None
+
+        def dimmed(rows: Tensor) -> Tensor:
+            region = domain[rows]
+            # A table's search starts at 0, in units of each column's scale.
+            move = torch.full_like(region.origin, -1) if is_table else -region.origin / 2
+            return block.points(rows, region.origin + region.clip(move))
+
+        points = block.for_model(block.inputs[: len(clean.scores)])
+        return cls(model, points, clean, budget, dimmed, is_table, is_random)
+
+    def rows(self, count: int, among: Tensor | None = None) -> Tensor:
+        """Up to so many rows, evenly spaced among all or the flagged ones."""
+        rows = torch.arange(len(self.points), device=self.budget.spent.device)
+        if among is not None:
+            rows = rows[among.to(rows.device)]
+        return rows[torch.linspace(0, len(rows) - 1, min(count, len(rows))).round().long()]
+
+    def inputs(self, rows: Tensor) -> Tensor:
+        return self.points[rows.to(self.points.device)].to(self.model.device, self.model.dtype)
+
+    def ask(self, rows: Tensor, points: Tensor) -> Answer:
+        self.budget.charge(rows)
+        return self.model.answer(points)
+
+    def try_asking(self, rows: Tensor, points: Tensor) -> Answer | None:
+        """For points outside the domain, which a model may reject in any way.
+
+        It takes at most half of the passes that a sample has left.
+        """
+        if 2 * rows.bincount().max() > self.budget.left(rows):
+            return None
+        try:
+            with np.errstate(all="ignore"):
+                return self.ask(rows, points)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            return None
+
+
+def leads(logits: Tensor) -> Tensor:
+    """Logits less their row's mean. A class that is ruled out, and a row with NaN, get 0."""
+    logits = logits.double()
+    logits = logits.where(logits.abs() < 1e29, torch.nan)
+    return (logits - logits.nanmean(1, keepdim=True)).nan_to_num(0)
+
+
+def spread(values: Tensor, dim: int = 1) -> Tensor:
+    return values.amax(dim) - values.amin(dim)
