@@ -98,7 +98,7 @@ class Network(Model):
         self._copy: _Route | None = None
         self._half_copy: _Route | None = None
         self._widest = 32 * math.prod(self.shape)
-        self._known = self._scripted = False
+        self._known = self.is_scripted = False
 
     @property
     def is_locked(self) -> bool:
@@ -117,11 +117,9 @@ class Network(Model):
         return self._options.outputs is not None or self._options.threshold is not None
 
     @property
-    def declares_tags(self) -> bool:
-        """Whether it holds a transformers model that calls itself multi-label."""
-        configs = (vars(module).get("config") for module in self._loan.modules.values())
-        kinds = (getattr(config, "problem_type", None) for config in configs)
-        return "multi_label_classification" in kinds
+    def modules(self) -> list[nn.Module]:
+        """All that the model holds or has called."""
+        return list(self._loan.modules.values())
 
     def answer_alone(self, drift: float, note: str) -> None:
         """Gives each sample a call of its own, since a batch moves the logits by `drift`.
@@ -275,7 +273,7 @@ class Network(Model):
         batch = self._feed(route, points)
         with ExitStack() as stack:
             for mode in (*modes, watch) if watch else modes:
-                stack.enter_context(for_scripts(mode) if self._scripted else mode)
+                stack.enter_context(for_scripts(mode) if self.is_scripted else mode)
             try:
                 output = unwrap(route.call(batch))
             except (ValueError, RuntimeError, torch.jit.Error) as error:
@@ -324,8 +322,7 @@ class Network(Model):
             weights = sum(weight.numel() for weight in self._loan.parameters())
             fastest = tuning.fastest_batch(self.device, self._widest, weights)
             self._in_batches.size = self._wanted_batch or fastest
-        modules = self._loan.modules.values()
-        self._scripted = any(isinstance(module, torch.jit.ScriptModule) for module in modules)
+        self.is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in self.modules)
         if len(points) > _FIRST_BATCH:
             parts.append(self._in_batches(points[_FIRST_BATCH:], run))
         scores, sources = (torch.cat(part) for part in zip(*parts, strict=True))
@@ -347,7 +344,7 @@ class Network(Model):
         return scores, reading.logits(scores, sources if self.unsquashed else None).to(self.dtype)
 
     def _hear_foreign_parts(self) -> None:
-        for part in self._loan.modules.values():
+        for part in self.modules:
             if isinstance(part, Foreign):
                 self._note(*part.notes)
                 self.libraries += part.libraries

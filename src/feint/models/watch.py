@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 _SQUASHING = {"softmax", "log_softmax", "sigmoid", "tanh"}
 _LINEAR = {"linear", "matmul", "addmm", "mm", "mv", "conv1d", "conv2d"}
@@ -38,8 +39,9 @@ class Watch(TorchFunctionMode):
     ) -> Any:
         name = operation(func)
         first: Any = args[0] if args else None
+        squashes = name in _SQUASHING and _is_flat(first) and not _over_batch(args, kwargs or {})
         # The copy guards against a squashing step that works in place.
-        source = first.clone() if name in _SQUASHING and _is_flat(first) else None
+        source = first.clone() if squashes else None
         output = func(*args, **(kwargs or {}))
         if source is not None or name in _LINEAR:
             self._last_output = output
@@ -60,6 +62,23 @@ class Watch(TorchFunctionMode):
     def ending(self, output: Any) -> tuple[str | None, Tensor | None]:
         """The step that made `output`, and what went into it if it squashes."""
         return self._last_step if output is self._last_output else (None, None)
+
+
+class ScriptWatch(TorchDispatchMode):
+    """Notes the last linear or squashing step inside TorchScript, where `Watch` sees nothing."""
+
+    last_layer: str | None = None
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if operation(func) in _SQUASHING | _LINEAR | {"convolution"}:
+            self.last_layer = operation(func)
+        return func(*args, **(kwargs or {}))
+
+
+def _over_batch(args: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether a softmax with these arguments runs over the samples."""
+    axis = args[1] if len(args) > 1 else kwargs.get("dim")
+    return args[0].ndim > 1 and axis in (0, -args[0].ndim)
 
 
 def _is_flat(value: Any) -> bool:

@@ -23,4 +23,4 @@ def check(probe: Probe, labels: Tensor | None, *, eight_bit: bool) -> None:
     with seeded(0):
         batch_mixing.check(probe, probe.model)
         multi_label.check(probe, probe.model)
-        input_scale.check(probe, labels, eight_bit=eight_bit)
+        input_scale.check(probe, probe.model, labels, eight_bit=eight_bit)

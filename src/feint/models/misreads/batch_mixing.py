@@ -20,6 +20,8 @@ _SLIGHT = (
 
 # Shares of the logits' spread. Dynamic quantisation moves them by about 1%.
 _FLOAT_NOISE, _MUCH = 1e-4, 0.05
+# Examples must clear this, so more would inflate the smallest perturbations.
+_MOST_ROUNDING = 0.005
 _MOST_REPEATS = 12
 _LEAST_PASSES = 8
 
@@ -47,7 +49,7 @@ def check(probe: Probe, network: Network) -> None:
     if drift.mean() > much and _drift_beyond_chance(probe, rows, points, together, alone) > much:
         raise InputError(_MIXES)
     if not probe.is_random and _follows_others(probe, rows, points, together, drift, noise):
-        network.answer_alone(float(drift.max() / size), _SLIGHT)
+        network.answer_alone(min(float(drift.max() / size), _MOST_ROUNDING), _SLIGHT)
 
 
 def _alone(probe: Probe, rows: Tensor, points: Tensor) -> Tensor:

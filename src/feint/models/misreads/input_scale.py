@@ -10,13 +10,15 @@ from torch import Tensor
 from feint.errors import InputError
 from feint.models.adapter import Answer
 from feint.models.misreads.probe import Probe, leads, spread
+from feint.models.network import Network
+from feint.models.normalize import Normalized
 from feint.threats.norms import LEVELS
 
 _TAKES_RAW = (
     "The model answers one class for nearly every sample, and seems to take values from 0 to 255, "
-    "while it gets {given} in [0, 1]. Pass the raw values with domain=(0, 255) and eps in levels, "
-    "or keep the threat and wrap the model in feint.normalized(model, 0, 1 / 255). If it does "
-    "take [0, 1], {escape}."
+    "while it gets them divided by 255. Wrap it in feint.normalized(model, 0, 1 / 255), or pass "
+    "the raw values with domain=(0, 255) and eps in levels. If it does take [0, 1], say so with "
+    "feint.normalized(model, 0, 1)."
 )
 _TAKES_UNIT = (
     "The model answers one class for nearly every sample, and seems to take values in [0, 1], "
@@ -30,7 +32,7 @@ _ROWS = 16
 _SMALL_MOVE, _HUGE_LOGITS = 0.25, 100
 
 
-def check(probe: Probe, labels: Tensor | None, *, eight_bit: bool) -> None:
+def check(probe: Probe, network: Network, labels: Tensor | None, *, eight_bit: bool) -> None:
     prediction = probe.clean.prediction
     if probe.is_table or prediction.bincount().max() < _NEARLY_ALL * len(prediction):
         return
@@ -38,17 +40,20 @@ def check(probe: Probe, labels: Tensor | None, *, eight_bit: bool) -> None:
     if labels is not None:
         right = prediction == labels
         rows = torch.cat([probe.rows(_ROWS, right), probe.rows(_ROWS, ~right)])
-        labels = labels[rows]
-    inputs = probe.inputs(rows)
     if eight_bit and not probe.points.is_floating_point():
         if _takes_unit(probe, rows, labels):
             raise InputError(_TAKES_UNIT)
-    elif _are_levels(inputs) and _takes_raw(probe, rows, labels, eight_bit):
-        if eight_bit:
-            given, escape = "uint8 images as floats", "pass x / 255 (--domain continuous)"
-        else:
-            given, escape = "values", "check the labels, or pass its own predictions as y"
-        raise InputError(_TAKES_RAW.format(given=given, escape=escape))
+        return
+    if _is_stated_unit(network) or not _are_levels(probe.inputs(rows)):
+        return
+    if _takes_raw(probe, rows, labels, eight_bit):
+        raise InputError(_TAKES_RAW)
+
+
+def _is_stated_unit(network: Network) -> bool:
+    """Whether it is normalised by statistics of [0, 1], as hub models are."""
+    wrappers = (module for module in network.modules if isinstance(module, Normalized))
+    return any(wrapper.std.max() <= 1 and wrapper.mean.max() <= 1 for wrapper in wrappers)
 
 
 def _are_levels(inputs: Tensor) -> bool:
@@ -77,14 +82,16 @@ def _takes_raw(probe: Probe, rows: Tensor, labels: Tensor | None, eight_bit: boo
     faint = eight_bit and move < _SMALL_MOVE
     wakes = (leads(other.logits) - leads(probe.clean.logits[rows])).abs().max() > 8 * move
     if faint and move < lead / 10 and wakes:  # Even if the samples are all of that one class
-        return labels is None or _accuracy(other.prediction, labels) >= 0.5
+        if labels is None or _accuracy(other.prediction, labels[rows]) >= 0.5:
+            return True
+        return _accuracy(probe.clean.prediction, labels) >= 0.75
     suspect = move < lead / 50 or (faint and move < lead / 3)
     return _is_better(probe, rows, labels, other.prediction, suspect=suspect)
 
 
 def _takes_unit(probe: Probe, rows: Tensor, labels: Tensor | None) -> bool:
     huge = bool(spread(leads(probe.clean.logits)).median() > _HUGE_LOGITS)
-    if not huge and (labels is None or (probe.clean.prediction[rows] == labels).all()):
+    if not huge and (labels is None or (probe.clean.prediction == labels).all()):
         return False
     other = _on_other_scale(probe, rows, 1 / LEVELS)
     if other is None:
@@ -106,8 +113,8 @@ def _is_better(
     varied = len(other.unique()) > 1 and not torch.equal(other, before)
     if labels is None:
         return suspect and varied
-    accuracy = _accuracy(other, labels)
-    gain = accuracy - _accuracy(before, labels)
+    accuracy = _accuracy(other, labels[rows])
+    gain = accuracy - _accuracy(before, labels[rows])
     if suspect:
         return gain > 0 and accuracy >= 0.6
     return varied and len(rows) >= _ROWS and gain >= 0.2 and accuracy >= 0.75

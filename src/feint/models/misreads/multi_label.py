@@ -1,12 +1,13 @@
 """Whether a model scores each tag on its own, so that its top score is not its answer."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from feint.errors import InputError
 from feint.models.misreads.probe import Probe, spread
 from feint.models.network import Network
 from feint.models.outputs import PER_TAG, outside_unit
+from feint.models.watch import ScriptWatch
 
 _MULTI_LABEL = (
     "The model looks multi-label: {evidence}. Feint judges by the top score, and would miss a tag "
@@ -21,14 +22,20 @@ _ENOUGH_SAMPLES = 10
 def check(probe: Probe, network: Network) -> None:
     if network.outputs_are_stated or network.reading.columns == 1:
         return
-    if network.declares_tags:
+    if any(map(_declares_tags, network.modules)):
         evidence, outputs = "its config says multi_label_classification", "logits"
     elif _scores_each_tag(probe, network):
         evidence = "each output has a probability of its own, as from a sigmoid"
-        outputs = "probabilities" if not outside_unit(probe.clean.scores) else "logits"
+        outputs = "logits" if outside_unit(probe.clean.scores) else "probabilities"
     else:
         return
     raise InputError(_MULTI_LABEL.format(evidence=evidence, cure=PER_TAG, outputs=outputs))
+
+
+def _declares_tags(module: nn.Module) -> bool:
+    """Whether it is a transformers model that calls itself multi-label."""
+    config = vars(module).get("config")
+    return getattr(config, "problem_type", None) == "multi_label_classification"
 
 
 def _scores_each_tag(probe: Probe, network: Network) -> bool:
@@ -38,7 +45,7 @@ def _scores_each_tag(probe: Probe, network: Network) -> bool:
     if outside_unit(scores):
         # The logarithms of a sigmoid
         return network.ending == "sigmoid" and not _sum_to_one(scores.exp(), network)
-    if network.last_layer == "sigmoid":
+    if _last_layer(probe, network) == "sigmoid":
         if not _sum_to_one(scores, network):
             return True
     elif _sum_to_one(scores, network) or not spread(scores).any():
@@ -50,6 +57,16 @@ def _scores_each_tag(probe: Probe, network: Network) -> bool:
         return len(scores) >= _ENOUGH_SAMPLES and _two_at_once(scores)
     bounded = not outside_unit(far) and bool((far > 1e-12).any())
     return bounded and _two_at_once(torch.cat([scores, far]))
+
+
+def _last_layer(probe: Probe, network: Network) -> str | None:
+    if not network.is_scripted:
+        return network.last_layer
+    row = probe.rows(1)
+    # Optimised graphs fuse their last steps.
+    with torch.jit.optimized_execution(False), ScriptWatch() as watch:
+        probe.try_asking(row, probe.inputs(row))
+    return watch.last_layer or network.last_layer
 
 
 def _sum_to_one(scores: Tensor, network: Network) -> bool:
