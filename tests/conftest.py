@@ -3,10 +3,17 @@ import copy
 import pytest
 import torch
 from helpers import train_on_digits
+from hypothesis import HealthCheck, settings
 from sklearn.datasets import load_digits
 
 # The models are tiny, so more threads would only wait for each other.
 torch.set_num_threads(1)
+
+# `pytest --hypothesis-profile=long --hypothesis-seed=N` fuzzes for much longer.
+UNHURRIED = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("long", max_examples=2500, derandomize=False, **UNHURRIED)
+settings.register_profile("quick", max_examples=120, derandomize=True, **UNHURRIED)
+settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,9 @@ from feint.errors import FeintWarning
 from feint.evaluation import findings, jobs
 from feint.evaluation.engine import EFFORTS
 from feint.evaluation.run import Run
+from feint.evaluation.widening import widened
 from feint.files.datasets import is_dataset, read_dataset
+from feint.models.kinds import recognise
 from feint.models.locking import synchronized
 from feint.options import Options
 from feint.report.report import Report
@@ -37,8 +39,8 @@ def evaluate(
     Args:
         model: A `torch.nn.Module`, a fitted scikit-learn, XGBoost or LightGBM classifier or
             pipeline, a model file's path, or a function from a batch to scores or labels.
-        x: A data frame, or a tensor or array with one sample, of any shape, per row. Or a PyTorch
-            dataset or loader, which brings its own labels.
+        x: A data frame, a sparse matrix, or a tensor or array with one sample, of any shape, per
+            row. Or a PyTorch dataset or loader, which brings its own labels.
         y: The labels: flat, a column or one-hot. `None` takes the model's predictions.
         threat: What the attacker may do, such as `feint.Linf(8 / 255)`.
         effort: `"quick"`, `"standard"` or `"thorough"`.
@@ -110,4 +112,6 @@ def _run(model: Any, x: Any, y: Any, threat: Any, given: dict[str, Any]) -> Run:
         model, findings = opened.model, opened.findings
     if is_dataset(x):
         x, y = read_dataset(x, y, options.seed)
+    model = recognise(model)
+    x, threat = widened(model, x, threat)
     return Run(model, x, y, threat, options, findings)

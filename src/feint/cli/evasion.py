@@ -140,7 +140,7 @@ def _run(
     from feint.threats.space import block_spans
 
     output, opened = Output(options, resumes=True), inputs.model_from(model, loading)
-    samples = inputs.data_from(data, reading, opened, search.seed, threat.domain == "auto")
+    samples = inputs.data_from(data, reading, opened, search.seed, threat)
     allowed, x = inputs.threat_from(threat, samples)
     run = call(
         *(opened, samples, opened.model, x, samples.y, allowed),

@@ -13,7 +13,10 @@ from feint.files.data.labels import labels_called
 from feint.files.models import Opened, open_model
 from feint.models.estimators import Parts
 from feint.spill import release, roomy
+from feint.threats import frames
+from feint.threats.columns import Columns
 from feint.threats.norms import NORMS, Pixels, Threat
+from feint.threats.origin import check_several_classes
 from feint.threats.space import block_spans
 
 _SCALED = (
@@ -59,12 +62,13 @@ def size_from(text: str | None) -> tuple[int, int] | None:
 
 
 def data_from(
-    path: Path, options: DataOptions, model: Opened | None, seed: int, scaled: bool = False
+    path: Path,
+    options: DataOptions,
+    model: Opened | None,
+    seed: int,
+    threat: ThreatOptions | None = None,
 ) -> Data:
-    """The samples, laid out as the model needs. Without a model, as an estimator does.
-
-    `scaled` says that 8-bit values will be divided by 255 although the user has not asked for it.
-    """
+    """The samples, laid out as the model needs. Without a model, as an estimator does."""
     hints: dict[str, Any] = {"flat": True}
     if model is not None:
         names = ("shape", "channel_axis", "resizing", "columns", "class_names")
@@ -78,27 +82,59 @@ def data_from(
     if size := size_from(options.size):
         plain = {"crop_share": 1.0, "keep_aspect": False, "interpolation": "bilinear"}
         hints["resizing"] = (hints.get("resizing") or plain) | {"size": size}
-    data = open_data(
-        path.expanduser(),
-        label=options.label,
-        drop=options.drop or (),
-        limit=options.limit,
-        seed=seed,
-        header=options.header,
-        decimal=options.decimal,
-        encoding=options.encoding,
-        labelled=not options.no_labels,
-        **hints,
-    )
-    if parts is not None and getattr(data.x, "dtype", None) == np.uint8 and scaled:
+    hints |= {"header": options.header, "decimal": options.decimal, "encoding": options.encoding}
+    roles: dict[str, Any] = {
+        "label": options.label,
+        "drop": options.drop or (),
+        "labelled": not options.no_labels,
+    }
+    path = path.expanduser()
+    data = open_data(path, limit=options.limit, seed=seed, **roles, **hints)
+    if threat is not None and threat.reference is not None:
+        data = _with_reference(data, path, threat.reference.expanduser(), roles, hints)
+    is_scaled = threat is not None and threat.domain == "auto" and threat.reference is None
+    if parts is not None and getattr(data.x, "dtype", None) == np.uint8 and is_scaled:
         data.findings.append(_SCALED)
     if parts is None or parts.steps or data.kind != "table":
         return data
-    # Trees that split categories themselves want them in that dtype, which CSV lacks.
-    text = data.reference.select_dtypes(exclude=["number", "bool"]).columns
-    coded = data.reference.columns[getattr(parts.core, "categorical", [])]
-    reference = data.reference.astype(dict.fromkeys([*text, *coded], "category"))
-    return replace(data, x=data.x.astype(reference.dtypes), reference=reference)
+    return _with_category_dtypes(data, parts)
+
+
+def _with_reference(
+    data: Data, own_path: Path, path: Path, roles: dict[str, Any], hints: dict[str, Any]
+) -> Data:
+    """The reference is laid out as the data is, or holds the features alone."""
+    if path.exists() and path.samefile(own_path):
+        return data
+    try:
+        rows = open_data(path, **roles, **hints).x
+    except InputError as error:
+        try:
+            rows = open_data(path, labelled=False, **hints).x
+        except InputError:
+            raise error from None
+    return replace(data, reference=rows, reference_file=path)
+
+
+def _with_category_dtypes(data: Data, parts: Parts) -> Data:
+    """Trees that split categories themselves want them in that dtype, which CSV lacks."""
+    import pandas as pd
+
+    reference, named = frames.as_frame(data.reference, "The reference"), parts.named(data.x)
+    kinds = {}
+    for place, (name, values) in enumerate(data.x.items()):
+        is_text = not frames.holds_numbers(values)
+        if is_text and parts.goes_by_codes and place not in named:
+            raise InputError(
+                f"Column {name!r} holds text, and the model's file does not say which code each "
+                "category had in training. Give the codes in that column, or save the model again "
+                "with a newer version of its library."
+            )
+        if (is_text or place in named) and name in reference:
+            kinds[name] = pd.CategoricalDtype(
+                frames.categories(pd.concat([reference[name], values]))
+            )
+    return replace(data, x=data.x.astype(kinds), reference=reference.astype(kinds))
 
 
 def as_floats(x: Any) -> Any:
@@ -119,10 +155,11 @@ def threat_from(options: ThreatOptions, data: Data) -> tuple[Threat, Any]:
         raise InputError(f"--norm must be linf, l2, l1 or l0, not {options.norm!r}.")
     is_table = data.kind == "table"
     domain: Any
-    if options.columns is not None and named not in ("auto", "columns"):
-        raise InputError("--columns is the domain, so leave --domain out.")
-    if named == "columns" or options.columns is not None or (named == "auto" and is_table):
-        domain = read_columns(options.columns, x if data.reference is None else data.reference)
+    has_rules = options.columns is not None or options.reference is not None
+    if has_rules and named not in ("auto", "columns"):
+        raise InputError("--columns and --reference give the domain, so leave --domain out.")
+    if named == "columns" or has_rules or (named == "auto" and is_table):
+        domain = _columns_from(options, data)
     elif named == "pixels" or (named == "auto" and x.dtype == np.uint8):
         domain = Pixels()
     elif named in ("auto", "continuous", "none"):
@@ -135,6 +172,15 @@ def threat_from(options: ThreatOptions, data: Data) -> tuple[Threat, Any]:
             f"--domain must be auto, pixels, continuous, columns, none or LOW,HIGH, not {named!r}."
         )
     return norms[options.norm.lower()](numbers("--eps", options.eps), domain=domain), x
+
+
+def _columns_from(options: ThreatOptions, data: Data) -> Columns:
+    columns = read_columns(options.columns, data.x if data.reference is None else data.reference)
+    if data.reference_file is not None:
+        return columns.sourced(under_test=False, file=data.reference_file.name)
+    if options.columns is None or columns.scales_from is not None:
+        check_several_classes(data.y if data.reference is None else data.all_labels)
+    return columns.sourced(under_test=True, labels_checked=True)
 
 
 def label_from(option: str, text: str, model: Opened | None, data: Data | None = None) -> Any:

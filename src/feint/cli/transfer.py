@@ -61,7 +61,7 @@ def craft(
 
     output, sources = Output(options), [*surrogate, *([victim] if victim else [])]
     opened = [inputs.model_from(source, loading) for source in sources]
-    samples, models = _shared_data(data, reading, opened, run.seed)
+    samples, models = _shared_data(data, reading, opened, run.seed, threat)
     allowed, x = inputs.threat_from(threat, samples)
     crafted = transfer.craft(
         models[: len(surrogate)],
@@ -101,7 +101,7 @@ def matrix(
     from feint.cli.output import Output
 
     output, opened = Output(options), [inputs.model_from(source, loading) for source in models]
-    samples, ready = _shared_data(data, reading, opened, run.seed)
+    samples, ready = _shared_data(data, reading, opened, run.seed, threat)
     allowed, x = inputs.threat_from(threat, samples)
     short = [Path(source).name for source in models]
     named = dict(zip(short if len(set(short)) == len(short) else models, ready, strict=True))
@@ -159,11 +159,11 @@ def substitute(
 
 
 def _shared_data(
-    data: Path, reading: DataOptions, opened: list[Any], seed: int
+    data: Path, reading: DataOptions, opened: list[Any], seed: int, threat: ThreatOptions
 ) -> tuple[Any, list[Any]]:
     """The samples as the first network takes them, and the models."""
     from feint.cli.inputs import data_from
 
     first = next((model for model in opened if model.shape is not None), opened[0])
-    samples = data_from(data, reading, first, seed)
+    samples = data_from(data, reading, first, seed, threat)
     return samples, [model.model for model in opened]

@@ -34,7 +34,7 @@ class DefaultSearch(Method):
                 search.findings.append(findings.LABELS_ONLY)
                 queries = full_queries(search, self.effort) * (1 + (len(search.shape) > 1))
                 search.searched |= search_labels(search, search.judge.open.clone(), queries)
-            elif "gradients" in search.model.offers or search.model.structure is None:
+            elif "gradients" in search.model.offers or not search.model.proves:
                 (MinimalEngine if minimal else Engine)(self.effort).run(search)
             if minimal:
                 try_free_moves(search)

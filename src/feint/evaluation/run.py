@@ -48,7 +48,8 @@ class Run:
         encoded = model.encoded if isinstance(model, Parts) else None
         self.space = space_for(x, threat, options.channel_axis, encoded)
         self._labels = Labels(len(self.space), y, options.target, options.classes)
-        if self.space.table is not None and isinstance(threat.domain, str):
+        origin = getattr(self.space.threat.domain, "origin", None)
+        if origin is not None and origin.under_test and not origin.labels_checked:
             check_several_classes(self._labels.y)
         if isinstance(model, Parts) and self.space.table is not None:
             model.check_text(self.space.table, self.space.threat.domain)

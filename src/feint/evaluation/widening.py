@@ -49,7 +49,7 @@ def widened(model: Any, x: Any, threat: Any) -> tuple[Any, Any]:
     parts, columns = model if isinstance(model, Parts) else None, threat.domain
     if frames.is_frame(x) and isinstance(columns, str):
         frame = frames.as_frame(x, "x")
-        columns = Columns.of(frame, frozen=_ignored_text(parts, frame)).under_test()
+        columns = Columns.of(frame, frozen=_ignored_text(parts, frame)).sourced(under_test=True)
     if not (isinstance(columns, Columns) and columns.origin and columns.origin.under_test):
         return x, threat
     frame, origin = frames.as_frame(x, "x"), columns.origin

@@ -36,6 +36,7 @@ class Model(ABC):
         dtype: The precision of searches.
         rounding: The relative rounding error of the model's own arithmetic.
         classes: The model's own labels, if it has any.
+        proves: Whether what is proven of its `structure` is true of the model.
         steady: Whether a prediction is the same in any batch, however near the boundary.
         has_islands: Whether its kind of model gives a class many small, separate regions.
         answers_alone: Whether it was found to need one call for each sample.
@@ -59,7 +60,7 @@ class Model(ABC):
     calls = 1
     forwards = gradients = 0
     may_be_random = True
-    steady = unsquashed = has_islands = answers_alone = False
+    proves = steady = unsquashed = has_islands = answers_alone = False
 
     @property
     def batch_size(self) -> int:

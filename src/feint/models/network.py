@@ -24,6 +24,7 @@ from feint.models.outputs import as_scores, infer_reading, unwrap
 from feint.models.smoothing import for_scripts
 from feint.models.watch import Watch
 from feint.options import Options
+from feint.threats.arrays import is_sparse
 from feint.threats.frames import is_frame
 from feint.threats.space import Space
 
@@ -254,7 +255,7 @@ class Network(Model):
         return work(own)
 
     def _feed(self, route: _Route, points: Tensor) -> Any:
-        if route.numpy and is_frame(self._space.x):
+        if route.numpy and (is_frame(self._space.x) or is_sparse(self._space.x)):
             return self._space.present(points)
         if points.is_floating_point() and not route.dtype.is_floating_point:
             points = points.round()

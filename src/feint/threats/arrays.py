@@ -2,7 +2,7 @@
 
 import math
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +11,18 @@ from torch import Tensor
 from feint.errors import InputError
 
 Data = Any  # a tensor, an array, a sparse matrix or a frame; results come back as whichever went in
+
+
+class Precision(NamedTuple):
+    """The values that a feature can take: those of a float type, and maybe only the whole ones."""
+
+    floats: np.dtype
+    whole: bool
+
+    @classmethod
+    def of(cls, dtype: np.dtype, whole: bool) -> "Precision":
+        """Integers pass through float64 in Feint."""
+        return cls(dtype if dtype.kind == "f" else np.dtype(float), whole)
 
 
 def is_sparse(values: Any) -> bool:

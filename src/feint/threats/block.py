@@ -184,6 +184,6 @@ class Block:
 def budget_in_levels(eps: float, levels: int, per_feature: bool) -> float:
     """eps on a grid. 8 / 255 is 8 levels, whichever way its float was rounded."""
     budget = eps * levels
-    if math.isclose(budget, round(budget), rel_tol=1e-6):
-        return round(budget)
-    return math.floor(budget) if per_feature else budget
+    if abs(budget - round(budget)) <= min(1e-6 * budget, 0.01):
+        return float(round(budget))
+    return float(math.floor(budget)) if per_feature else budget

@@ -149,9 +149,10 @@ class Columns:
         origin = Origin(len(frame), frozenset(names) - units.keys(), listed, moves)
         return cls(tuple(columns), origin)
 
-    def under_test(self) -> "Columns":
-        """The same rules, marked as inferred from the very rows that will be attacked."""
-        return replace(self, origin=self.origin and replace(self.origin, under_test=True))
+    def sourced(self, **facts: Any) -> "Columns":
+        """The same rules, with more said of the rows that they were inferred from."""
+        assert self.origin is not None
+        return replace(self, origin=replace(self.origin, **facts))
 
     @property
     def scales_from(self) -> Origin | None:

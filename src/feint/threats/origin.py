@@ -17,6 +17,7 @@ class Origin:
         moves: What the user said of which way columns may move.
         file: The name of the file that the rows are from.
         under_test: Whether they are the rows to be attacked, and not a reference of their own.
+        labels_checked: Whether their labels have been checked, as a sample of them cannot be.
         guessed: The columns that never vary in the rows, and move on a guess at their range.
     """
 
@@ -26,6 +27,7 @@ class Origin:
     moves: Mapping[Hashable, str] = field(default_factory=dict)
     file: str | None = None
     under_test: bool = False
+    labels_checked: bool = False
     guessed: tuple[Hashable, ...] = ()
 
     def __str__(self) -> str:

@@ -12,7 +12,17 @@ from torch import Tensor
 
 from feint.errors import InputError
 from feint.spill import release
-from feint.threats.arrays import Data, as_array, as_tensor, first_row, like, samples
+from feint.threats.arrays import (
+    Data,
+    Precision,
+    as_array,
+    as_stored,
+    as_tensor,
+    first_row,
+    like,
+    samples,
+    whole_range,
+)
 from feint.threats.balls import BALLS, Ball, L0Ball, LinfBall
 from feint.threats.block import Block, budget_in_levels
 from feint.threats.levels import hold_levels
@@ -30,12 +40,10 @@ class Space:
         threat: The threat, with `"auto"` replaced by the domain that it stands for.
         shape: The shape of one sample.
         channel_axis: Which axis of a sample holds an image's channels, if any does.
-        inferred: Whether a table's rules come from the samples themselves.
         spans: The samples of each block.
     """
 
     table: Table | None = None
-    inferred = False
 
     def __init__(self, x: Any, threat: Threat, channel_axis: int | None = None) -> None:
         if not isinstance(threat, Threat):
@@ -96,10 +104,10 @@ class Space:
         return block.for_model(block.inputs)
 
     @property
-    def precision(self) -> list[np.dtype | None]:
-        """The dtype whose values each feature can hold; `None` for whole numbers."""
-        kind = None if self.whole else as_array(torch.empty(0, dtype=self.dtype)).dtype
-        return [kind] * math.prod(self.shape)
+    def precision(self) -> list[Precision]:
+        """The exact values that each feature can take."""
+        kind = np.dtype(float) if self.whole else as_array(torch.empty(0, dtype=self.dtype)).dtype
+        return [Precision(kind, self.whole)] * math.prod(self.shape)
 
     @cached_property
     def float_types(self) -> set[np.dtype]:
@@ -142,9 +150,12 @@ class Space:
     def present(self, points: Tensor, *, wide: bool = False) -> Data:
         """Points as a model outside PyTorch takes them: like x, or with `wide` in float64."""
         dtype = torch.float64 if wide else self.dtype
-        if not dtype.is_floating_point:
-            points, dtype = (points, torch.float32) if self.levels > 1 else (points.round(), dtype)
-        return as_array(points.to(dtype, copy=True)).reshape(len(points), *self.shape)
+        if not dtype.is_floating_point and self.levels > 1:
+            dtype = torch.float32
+        elif not dtype.is_floating_point and points.is_floating_point():
+            points = points.round()
+        values = as_array(points.to(dtype, copy=True)).reshape(len(points), *self.shape)
+        return as_stored(self.x, values)
 
     def restore(self, rows: Tensor, span: slice) -> Data:
         """A block's flattened rows in the shape and type of the user's, and on their device."""
@@ -188,7 +199,7 @@ class Space:
             low, high = low.clip(0, 1), high.clip(0, 1)
         elif not self.dtype.is_floating_point:
             info = torch.iinfo(self.dtype)
-            low, high = low.clip(info.min, info.max), high.clip(info.min, info.max)
+            low, high = (end.clip(*whole_range(info.min, info.max)) for end in (low, high))
         return self._spread("The low bound", low), self._spread("The high bound", high)
 
     def _spread(self, name: str, values: np.ndarray) -> Tensor:
@@ -214,6 +225,11 @@ class Space:
                 "keeps missing values missing."
             )
         floating = inputs.is_floating_point()
+        if not floating and (row := first_row(inputs.double().abs() >= 2**53)) is not None:
+            raise InputError(
+                f"x holds whole numbers too large for float64 to tell apart, first in row "
+                f"{span.start + row}. Pass them as floats, or in a larger unit."
+            )
         values = inputs.double() * (self.levels if floating else 1)
         # Data often passes through float32, whatever its dtype is now.
         rounding = max(torch.finfo(self.dtype).eps / 2, 5e-7) if floating else 0

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from feint.errors import InputError
 from feint.threats import frames
-from feint.threats.arrays import Data, as_stored, as_tensor, like, samples
+from feint.threats.arrays import Data, Precision, as_stored, as_tensor, like, samples
 from feint.threats.balls import BALLS
 from feint.threats.columns import Column, Columns, change_cost
 from feint.threats.norms import Pixels, Threat
@@ -49,7 +49,7 @@ class TableSpace(Space):
         if frames.is_frame(x):
             threat = _by_name(threat, list(frame.columns))
         if isinstance(threat.domain, str):
-            threat = replace(threat, domain=Columns.of(frame).under_test())
+            threat = replace(threat, domain=Columns.of(frame).sourced(under_test=True))
         self.threat = threat
         self.origin: Origin | None = getattr(threat.domain, "origin", None)
         columns = rules_of(self.threat.domain, frame, named=frames.is_frame(x))
@@ -83,9 +83,9 @@ class TableSpace(Space):
         return TableBlock(self.ball, eps, inputs, low, high, 1, False, table, scale, cost, guesses)
 
     @property
-    def precision(self) -> list[np.dtype | None]:
-        pairs = zip(self.table.whole, self.table.precision, strict=True)
-        return [None if whole else np.dtype(kind.type) for whole, kind in pairs]
+    def precision(self) -> list[Precision]:
+        pairs = zip(self.table.precision, self.table.whole.tolist(), strict=True)
+        return [Precision.of(np.dtype(kind.type), whole) for kind, whole in pairs]
 
     def others(self, data: Any, name: str) -> Data:
         frame = frames.as_frame(data, name)

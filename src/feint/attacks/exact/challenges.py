@@ -9,6 +9,7 @@ from torch import Tensor
 
 from feint.models.estimators import Estimator
 from feint.models.estimators.forest import Forest
+from feint.threats.arrays import Precision
 from feint.threats.block import Block
 from feint.threats.table_block import TableBlock
 
@@ -30,7 +31,7 @@ class Challenges:
         self._values = block.exact(block.inputs).numpy()
         self._choices = block.choices if isinstance(block, TableBlock) else []
         self._numbers = model.front.plain
-        self._by_precision: dict[np.dtype | None, list[int]] = defaultdict(list)
+        self._by_precision: dict[Precision, list[int]] = defaultdict(list)
         for column in np.flatnonzero(self._numbers).tolist():
             self._by_precision[model.front.precision[column]].append(column)
         # How far one unit of eps moves each column.
@@ -145,10 +146,10 @@ class Challenges:
         return made.to(inputs.dtype).where(torch.from_numpy(values != origin), inputs)
 
 
-def _rounded_towards(values: np.ndarray, origin: np.ndarray, kind: np.dtype | None) -> np.ndarray:
-    if kind is None:
-        return np.where(values > origin, np.floor(values + 1e-9), np.ceil(values - 1e-9))
-    largest = np.finfo(kind).max
+def _rounded_towards(values: np.ndarray, origin: np.ndarray, precision: Precision) -> np.ndarray:
+    if precision.whole:
+        values = np.where(values > origin, np.floor(values + 1e-9), np.ceil(values - 1e-9))
+    kind, largest = precision.floats, np.finfo(precision.floats).max
     held = values.clip(-largest, largest).astype(kind)
     beyond = np.where(values > origin, held > values, held < values)
     return np.where(beyond, np.nextafter(held, origin.astype(kind)), held)

@@ -169,4 +169,5 @@ def take_labels(
     )
     request.findings.extend(matching.findings)
     taken = [matching(own)[codes[rows]] for own, (codes, _) in zip(found, coded, strict=True)]
-    return dict(zip(("y", "targets"), taken, strict=False), class_names=matching.class_names)
+    fields = {"class_names": matching.class_names, "all_labels": matching(found[0])}
+    return fields | dict(zip(("y", "targets"), taken, strict=False))

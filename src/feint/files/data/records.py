@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,8 @@ class Data:
         targets: The `target` column of a labels file, or that array of an npz file.
         class_names: What to call each class, in the order of the model's outputs.
         reference: The features of all rows, taken or not, of a table or an estimator's matrix.
+        reference_file: The file that `reference` is from, if that is another.
+        all_labels: The labels that occur in a column of labels, taken or not.
         layout: For images. `layout.pictures(x)` gives them as (samples, height, width, channels).
         label_name, label_first: A table's label column, and whether it precedes the features.
         named_by_model: Whether the model has names for a table's columns.
@@ -87,6 +90,8 @@ class Data:
     targets: np.ndarray | None = None
     class_names: list[str] | None = None
     reference: Any = None
+    reference_file: Path | None = None
+    all_labels: np.ndarray | None = None
     layout: Layout | None = None
     label_name: str | None = None
     label_first: bool = False

@@ -49,7 +49,6 @@ class Estimator(Model):
     Attributes:
         front: The preprocessing, if there is a copy.
         structure: A `Forest`, or a copy that is `Linear` or one-nearest-`Neighbours`.
-        proves: Whether what is proven of the structure is true of the model.
         link: How the copy's scores become probabilities, if that is modelled.
         shift: What `threshold` takes from each class's logit.
         shift_noise: How far the rounding of a probability can move that.
@@ -58,7 +57,6 @@ class Estimator(Model):
     front: Front
     link: Link | None = None
     shift_noise = 0.0
-    proves = False
 
     def __init__(self, parts: Parts, space: Space, options: Options) -> None:
         assert parts.classes is not None

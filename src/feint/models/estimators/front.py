@@ -46,7 +46,7 @@ class Front:
 
     Attributes:
         low, high: The range of each column over all samples, in exact values. It may be infinite.
-        precision: The dtype whose values each column can hold; `None` for whole numbers.
+        precision: The values that each column can take.
     """
 
     def __init__(

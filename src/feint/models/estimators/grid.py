@@ -1,46 +1,53 @@
 """Bisection over the values that a dtype can hold."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
 
-# Past this, every float64 is whole, and not every whole number is a float64.
-_LAST_EXACT = 2**53
-_RANKS_SKIPPED = int(np.float64(_LAST_EXACT).view(np.int64)) - _LAST_EXACT
+from feint.threats.arrays import Precision
 
 
 class Grid:
-    """Numbers the values of each column's dtype in order. `None` stands for whole numbers."""
+    """Numbers the values that each column can take, in order."""
 
-    def __init__(self, kinds: list[np.dtype | None]) -> None:
-        sizes = np.array([0 if kind is None else kind.itemsize for kind in kinds])
-        self._floats = {size: sizes == size for size in set(sizes.tolist()) - {0}}
+    def __init__(self, precisions: list[Precision]) -> None:
+        self._columns: dict[Precision, list[int]] = defaultdict(list)
+        for column, precision in enumerate(precisions):
+            self._columns[precision].append(column)
 
     def rank(self, values: np.ndarray) -> np.ndarray:
-        ranks = np.floor(values.clip(-_LAST_EXACT, _LAST_EXACT)).astype(np.int64)
-        if (large := np.abs(values) > _LAST_EXACT).any():
-            ranks[large] = _float_rank(values[large], 8) - np.sign(ranks[large]) * _RANKS_SKIPPED
-        for size, own in self._floats.items():
-            ranks[..., own] = _float_rank(values[..., own], size)
+        ranks = np.empty(values.shape, np.int64)
+        for (floats, whole), own in self._columns.items():
+            magnitudes = np.abs(values[..., own]).clip(max=np.finfo(floats).max)
+            places = _bits(magnitudes, floats)
+            if whole:
+                exact, skipped = _last_exact(floats)
+                counted = magnitudes.clip(max=exact).astype(np.int64)
+                places = np.where(magnitudes > exact, places - skipped, counted)
+            ranks[..., own] = np.where(values[..., own] < 0, -places, places)
         return ranks
 
     def value(self, ranks: np.ndarray) -> np.ndarray:
-        values = ranks.astype(float)
-        if (large := np.abs(ranks) > _LAST_EXACT).any():
-            values[large] = _float_value(ranks[large] + np.sign(ranks[large]) * _RANKS_SKIPPED, 8)
-        for size, own in self._floats.items():
-            values[..., own] = _float_value(ranks[..., own], size)
+        values = np.empty(ranks.shape)
+        for (floats, whole), own in self._columns.items():
+            places = np.abs(ranks[..., own])
+            exact, skipped = _last_exact(floats) if whole else (-1, 0)
+            magnitudes = (places + skipped).astype(f"i{floats.itemsize}").view(floats)
+            magnitudes = np.where(places > exact, magnitudes, places.astype(float))
+            values[..., own] = np.where(ranks[..., own] < 0, -magnitudes, magnitudes)
         return values
 
 
-def _float_rank(values: np.ndarray, size: int) -> np.ndarray:
-    largest = np.finfo(f"f{size}").max
-    floats = values.clip(-largest, largest).astype(f"f{size}")
-    return np.abs(floats).view(f"i{size}") * np.where(floats < 0, -1, 1)
+def _bits(magnitudes: np.ndarray, floats: np.dtype) -> np.ndarray:
+    """Floats from 0 up are in the order of their bits."""
+    return magnitudes.astype(floats).view(f"i{floats.itemsize}").astype(np.int64)
 
 
-def _float_value(ranks: np.ndarray, size: int) -> np.ndarray:
-    return np.copysign(np.abs(ranks).astype(f"i{size}").view(f"f{size}"), ranks.astype(float))
+def _last_exact(floats: np.dtype) -> tuple[int, int]:
+    """The number past which every float is whole, and how many fractions lie below it."""
+    exact = 2 ** (np.finfo(floats).nmant + 1)
+    return exact, int(_bits(np.array([exact]), floats)[0]) - exact
 
 
 def last(

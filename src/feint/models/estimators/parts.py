@@ -55,7 +55,7 @@ class Parts:
 
     @property
     def reads_absent_as_zero(self) -> bool:
-        """Whether a zero that a sparse matrix leaves out is known to mean what a stored one does."""
+        """Whether a zero that a sparse matrix leaves out is known to mean a plain 0."""
         core = self.core.booster if isinstance(self.core, boosters.Classifier) else self.core
         is_final = not hasattr(core, "estimator") and not hasattr(core, "estimators")
         is_plain = is_final or known_as(core) in ensembles.READERS
@@ -88,16 +88,22 @@ class Parts:
 
     def categories(self, frame: Any) -> dict[int, list[Any]]:
         """The values that the model knows in each of a frame's columns of categories."""
-        known = self.flow(list(frame)).categories
-        if self.steps or known_as(self.core) not in boosters.READERS:
-            return known
-        known |= boosters.named_categories(self.core, frame)
-        if isinstance(self.ensemble, ensembles.Ensemble):
+        known = self.flow(list(frame)).categories | self.named(frame)
+        if self.goes_by_codes and isinstance(self.ensemble, ensembles.Ensemble):
             # Without names, the trees' codes are the numbers in the column itself.
             for place, codes in self.ensemble.codes.items():
                 if place < frame.shape[1] and frame.dtypes.iloc[place].kind in "fiu":
                     known.setdefault(place, codes)
         return known
+
+    @property
+    def goes_by_codes(self) -> bool:
+        """Whether x goes straight to a booster, which turns the category dtype into codes."""
+        return not self.steps and known_as(self.core) in boosters.READERS
+
+    def named(self, frame: Any) -> dict[int, list[Any]]:
+        """For such a booster, the categories that it keeps for each of a frame's columns."""
+        return boosters.named_categories(self.core, frame) if self.goes_by_codes else {}
 
     def encoded(self, names: list[Any]) -> Encoded:
         return self.flow(names).encoded

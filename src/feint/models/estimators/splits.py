@@ -60,9 +60,7 @@ class Splits:
     def _probed_range(self) -> tuple[np.ndarray, np.ndarray]:
         """The columns' ranges, short of where a step would overflow. `_edges` checks the rest."""
         front, grid = self._front, Grid(self._front.precision)
-        farthest = np.full(len(front.base), float(front.narrowest.max) ** 0.7)
-        if not front.has_steps:
-            farthest[[kind is not None for kind in front.precision]] = np.inf
+        farthest = float(front.narrowest.max) ** 0.7 if front.has_steps else np.inf
         farthest = np.maximum(farthest, np.abs(front.base))
         self._is_cut_short = np.stack([front.low < -farthest, front.high > farthest])
         ends = np.stack([front.low, front.high]).clip(-farthest, farthest)

@@ -1,0 +1,65 @@
+"""No certificate or bound contradicts brute force, and no honest model fails its audit."""
+
+import warnings
+
+import numpy as np
+from fuzz_cases import TESTED, Trial, cases
+from hypothesis import event, given, reject
+
+import feint
+from feint.attacks import Exact
+
+# What Feint may refuse among the cases, each for a reason that it names.
+REFUSALS = ("Exact serves", "No column varies", "under one level", "domain is wide")
+
+
+@given(cases())
+def test_no_proof_contradicts_brute_force(case):
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            trial = Trial(case)
+            origins = trial.points[:TESTED]
+            labels = trial.predict(origins)
+            target = (labels + 1) % case.classes if case.targeted else None
+
+            def meets(rows, predicted):
+                return predicted != labels[rows] if target is None else predicted == target[rows]
+
+            least = trial.least(origins, meets)
+        except (
+            ValueError,
+            TypeError,
+            ArithmeticError,
+            IndexError,
+        ):  # The library cannot fit or run this.
+            reject()
+
+        eps = None
+        if case.budget is not None:
+            eps = case.budget * float(least[0] if 0 < least[0] < np.inf else 1)
+            eps = max(1, round(eps)) if case.norm == "L0" else eps
+        threat = getattr(feint, case.norm)(eps, domain=trial.domain)
+        options = {"threshold": case.threshold, "target": target}
+        try:
+            result = feint.attack(
+                trial.model, trial.data(origins), labels, threat, Exact(), **options
+            )
+        except feint.InputError as error:
+            assert any(words in str(error) for words in REFUSALS), error
+            event(f"refused: {str(error).partition('because of')[2][:40] or str(error)[:6]}")
+            reject()
+        examples = trial.points_of(result.adversarial)
+        fooled = meets(np.arange(TESTED), trial.predict(examples))
+
+    assert not any("audit" in finding for finding in result.findings)
+    # A point on the boundary itself can change sides with the batch that it is in.
+    attacked = result.status != "misclassified"
+    assert (result.lower_bound <= least * (1 + 1e-12))[attacked].all()
+    assert not ((result.status == "certified") & (least <= (eps or 1e300) * (1 - 1e-15))).any()
+    broken = result.status == "broken"
+    assert fooled[broken].all()
+    assert np.allclose(trial.sizes(examples, origins)[broken], result.distance[broken], 1e-9, 0)
+    for status in set(result.status.tolist()):
+        event(status)
+    if eps is not None:
+        assert not ((result.status == "survived") & (least < 0.9 * eps)).any()
