@@ -49,6 +49,14 @@ class Budget:
         return math.inf if self._deadline is None else self._deadline - time.monotonic()
 
     @contextmanager
+    def setting_aside_as_long(self) -> Iterator[None]:
+        """Ends searches earlier by twice the time that this work takes, for their closing work."""
+        began = time.monotonic()
+        yield
+        if self._deadline is not None:
+            self._deadline -= 2 * (time.monotonic() - began)
+
+    @contextmanager
     def at_most(self, passes: int | None) -> Iterator[None]:
         """Rations a method of Feint's own. A sample that runs out of its ration is not starved."""
         before = self._ration

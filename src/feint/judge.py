@@ -274,14 +274,17 @@ class RandomModelJudge(Judge):
 
 def rounding_noise(model: Model, logits: Tensor) -> Tensor:
     """How far rounding could move each sample's margin."""
-    sizes = logits.abs().nan_to_num(0)
-    sizes = sizes.where(sizes < 1e29, 0)
-    spread = (logits.amax(1) - logits.topk(min(10, logits.shape[1])).values[:, -1]).nan_to_num(0)
+    sizes = torch.maximum(logits.amax(1), -logits.amin(1))
+    if (odd := ~(sizes < 1e29)).any():  # NaN, or a class that is ruled out
+        magnitudes = logits[odd].abs()
+        sizes[odd] = magnitudes.where(magnitudes < 1e29, 0).amax(1)
+    best = logits.topk(min(10, logits.shape[1])).values
+    spread = (best[:, 0] - best[:, -1]).nan_to_num(0)
     spread = spread.where(spread < 1e29, 0)
     # Errors grow with a network's depth, but in half precision only each layer's output is rounded.
     depth = 24 if model.rounding < 1e-6 else 2
     typical = spread.clamp(min=max(float(spread.median()), float(model.reading.probabilities)))
-    noise = model.rounding * (2 * sizes.amax(1) + depth * typical)
+    noise = model.rounding * (2 * sizes + depth * typical)
     return noise.clamp(min=torch.finfo(noise.dtype).tiny)
 
 
@@ -292,12 +295,16 @@ def appoint(
     rows = torch.arange(len(block), device=model.device)
     inputs = block.for_model(block.inputs)
     budget.charge(rows)
-    clean = model.answer(inputs)
+    # The last examples take about as long to judge as the inputs do.
+    with budget.setting_aside_as_long():
+        clean = model.answer(inputs)
+    if not model.may_be_random:
+        return Judge(model, block, budget, goal_for, clean, 0)
     logits = clean.logits
     noise = rounding_noise(model, logits)
     random, jitter = False, 0.0
     singles = [slice(i % len(rows), i % len(rows) + 1) for i in range(-probes, 0)]
-    for some in (slice(0, 2 * probes - 1), *singles[1:]) if model.may_be_random else ():
+    for some in (slice(0, 2 * probes - 1), *singles[1:]):
         if not budget.allows(rows[some], 3, verdict=True).all():
             continue
         budget.charge(rows[some], 2)

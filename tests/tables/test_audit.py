@@ -104,7 +104,7 @@ def test_a_solver_that_gives_up_on_trees_too_soon_is_caught_at_its_worst_point(m
 @pytest.mark.parametrize(
     "core", [LogisticRegression(), SVC(kernel="linear"), KNeighborsClassifier(1), TREES["tree"]()]
 )
-@pytest.mark.parametrize("limit", [{}, {"queries": 2}, {"time_limit": 1e-9}])
+@pytest.mark.parametrize("limit", [{}, {"queries": 2}])
 def test_a_rule_at_one_columns_end_is_found_whatever_the_limits(core, limit, monkeypatch):
     x, y = blobs(classes=3, features=30)
     model = fit(core, x, y)
@@ -116,6 +116,14 @@ def test_a_rule_at_one_columns_end_is_found_whatever_the_limits(core, limit, mon
     monkeypatch.setattr(type(core), "predict", with_a_rule)
     result = feint.attack(model, x[:2], None, feint.L2(1e-3), feint.attacks.Exact(), **limit)
     assert not result.lower_bound.any() and "audit" in result.findings[0]
+
+
+def test_a_proof_that_was_finished_after_the_time_limit_is_audited_too(monkeypatch):
+    x, y = blobs()
+    arguments = (fit(LogisticRegression(), x, y), x[:9], None, feint.L2(1e-3))
+    assert feint.evaluate(*arguments, time_limit=1e-9).certified_accuracy == 1
+    after(monkeypatch, smooth.Linear, "__init__", shrink_weights)
+    assert feint.evaluate(*arguments, time_limit=1e-9).certified_accuracy == 0
 
 
 def test_a_disagreement_in_a_late_block_withdraws_the_earlier_ones_too(monkeypatch, tmp_path):

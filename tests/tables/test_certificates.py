@@ -81,6 +81,14 @@ def test_splits_beyond_the_whole_numbers_of_a_float(dtype, scaled):
     proven_exactly(result, [0.75 * size] * 2)
 
 
+@pytest.mark.parametrize("norm", NORMS, ids=lambda norm: norm.name)
+def test_a_sample_that_lies_on_a_split_at_zero(norm):
+    train = pd.DataFrame({"a": [-10.5, 10.5] * 20})
+    model = HistGradientBoostingClassifier(max_iter=1, min_samples_leaf=1).fit(train, train.a > 0)
+    threat = norm(1, domain=feint.Columns.of(train))
+    assert feint.attack(model, pd.DataFrame({"a": [0.0]}), None, threat).status == "broken"
+
+
 def test_a_scaler_whose_mean_dwarfs_the_range_that_is_allowed():
     x = np.array([[1e20], [3e20]])
     model = make_pipeline(StandardScaler(), LogisticRegression()).fit(x, [0, 1])
@@ -197,6 +205,18 @@ def test_an_xgboost_file_predicts_as_the_classifier_that_saved_it(objective, tmp
     narrow = rows.assign(shop=rows["shop"].cat.remove_unused_categories())
     result = feint.verify(tmp_path / "model.json", narrow, narrow, None, feint.Linf(0.1))
     assert np.array_equal(result.clean_prediction, model.predict(rows))
+
+
+def test_every_rival_counts_when_there_are_many():
+    random = np.random.default_rng(0)
+    weights, bias = random.normal(size=(80, 5)), np.zeros(80)
+    weights[-1], bias[-1] = 1e5 * weights[-1], -1000  # Far behind, and quick to catch up
+    x, model = random.normal(size=(20, 5)) / 9, linear(weights, bias)
+    scores, label = model.decision_function(x), model.predict(x)
+    speeds = np.linalg.norm(weights[None] - weights[label, None], axis=2)
+    gaps = scores.max(1, keepdims=True) - scores
+    least = np.divide(gaps, speeds, np.full_like(gaps, np.inf), where=speeds > 0).min(1)
+    proven_exactly(feint.attack(model, x, None, feint.L2(domain=None)), least)
 
 
 def slow_cases():

@@ -43,6 +43,15 @@ def test_proofs_equal_brute_force(kind):
     assert np.array_equal(model.predict(result.adversarial), result.prediction)
 
 
+@pytest.mark.parametrize("kind", ["xgboost", "scaled xgboost"])
+def test_the_faintest_stored_value_is_no_longer_missing_to_xgboost(kind):
+    model, x = fit(MODELS[kind](), WORDS / 3, Y), WORDS[:40] / 3
+    faint = sparse.csr_matrix((x.toarray() == 0) * 1e-60) + x
+    flips = model.predict(faint) != model.predict(x)
+    result = feint.attack(model, x, None, feint.L2(1e-50))
+    assert flips.any() and result.success[flips].all() and result.counts["certified"]
+
+
 @pytest.mark.parametrize("form", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array])
 def test_the_format_comes_back_through_blocks_checkpoints_files_and_pages(
     form, monkeypatch, tmp_path

@@ -43,7 +43,7 @@ def borrow_starts(search: Search) -> None:
     judge, region = search.judge, search.domain
     for attempt in range(_BORROWING_TRIES):
         rows = (judge.open & ~judge.clear).nonzero()[:, 0]
-        if not len(rows):
+        if not len(rows) or (attempt and search.budget.late):
             return
         fitting = search.goal[rows[:, None]].met_by(judge.clean_prediction)
         lottery = noise(fitting.to(region.origin), search.generator)
@@ -71,7 +71,7 @@ def bisect(search: Search, rows: Tensor) -> None:
     """Pulls examples in, as far as the judge still accepts them."""
     judge = search.judge
     rows = rows[judge.clear[rows]]
-    if not len(rows):
+    if not len(rows) or search.budget.late:
         return
     region, example = search.domain[rows], judge.perturbations(rows).to(search.attempt)
     high = region.ball.size(example)
@@ -84,7 +84,7 @@ def bisect(search: Search, rows: Tensor) -> None:
         lanes = (
             wide & search.budget.allows(rows, judge.draws, verdict=judge.draws == 1)
         ).nonzero()[:, 0]
-        if not len(lanes):
+        if not len(lanes) or search.budget.late:
             return
         delta = region[lanes].within(radius[lanes, None]).project(example[lanes])
         # The example keeps the name of the method that found it.

@@ -29,6 +29,8 @@ class DefaultSearch(Method):
         settled, minimal = torch.zeros_like(search.searched), search.judge.block.eps is None
         if exact.applies(search):
             settled = exact.Exact(_WORK[self.effort]).solve(search)
+            if search.budget.timed_out:
+                return
         with search.without(settled):
             if "scores" not in search.model.offers and search.judge.open.any():
                 search.findings.append(findings.LABELS_ONLY)

@@ -67,7 +67,8 @@ class Exact(Method):
             settled &= solved.settled & ~search.budget.starved
             if isinstance(search.region.ball, L0Ball):
                 judge.prove(rows, judge.lower_bound[rows].ceil().maximum(settled[rows].double()))
-            audit(search, model, rows, solved.worst, solved.refused)
+            if judge.lower_bound.any() or not search.budget.timed_out:
+                audit(search, model, rows, solved.worst, solved.refused)
         if (radius := search.region.radius) is not None:
             stuck = (search.region.pinned() & ~judge.misclassified).nonzero()[:, 0]
             beyond = radius[stuck, 0].nextafter(torch.tensor(math.inf))

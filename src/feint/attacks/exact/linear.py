@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import torch
@@ -23,19 +24,26 @@ from feint.attacks.exact.polytope import Box, Limits, nearest
 from feint.attacks.search import Search
 
 
+# Trying the best rivals first soon gives a distance that rules most others out.
+_SORTED_RIVALS = 32
+
+
 def solve(search: Search, work: float) -> Solved:
     planes, rows = Planes(search), search.open_rows()
     if planes.duels is not None:
         return duels.solve(search, planes, work)
     if search.goal.target is not None and planes.count > 2:
         return _reach_target(search, planes, work)
-    floors = torch.zeros(len(search.attempt), planes.count, dtype=torch.float64)
-    _nearest_rival(search, planes, rows, None, floors, work)
-    search.judge.prove(rows, floors[rows].amin(1))
+    floors = torch.from_numpy(np.zeros(planes.scores.shape))
+    order = planes.scores.topk(min(planes.count, _SORTED_RIVALS)).indices
+    _nearest_rival(search, planes, rows, order, None, floors, work)
+    search.judge.prove(rows, floors.amin(1)[rows])
     for overshoot in OVERSHOOTS:
         if len(rows := unanswered(search, rows)):
-            delta = _nearest_rival(search, planes, rows, overshoot, floors, work)
+            delta = _nearest_rival(search, planes, rows, order, overshoot, floors, work)
             submit_moves(search, rows, delta)
+        if search.budget.late:
+            break
     slopes = planes.slopes[floors.argmin(1)] - planes.slopes[search.goal.label]
     return Solved(has_answer(search), farthest_along(search, slopes))
 
@@ -44,11 +52,12 @@ def _nearest_rival(
     search: Search,
     planes: Planes,
     rows: Tensor,
+    order: Tensor,
     overshoot: float | None,
     floors: Tensor,
     work: float,
 ) -> Tensor:
-    """The least move past any rival's boundary.
+    """The least move past any rival's boundary. `order` has each sample's best classes.
 
     Without an `overshoot` rounding counts for the attacker, and `floors` gets each rival's bound.
     """
@@ -56,11 +65,12 @@ def _nearest_rival(
     best = torch.zeros_like(search.attempt[rows])
     cutoff = torch.full((len(rows),), search.judge.block.radius, dtype=torch.float64)
     floors[rows, label] = math.inf
-    order = planes.scores[rows].scatter(1, label[:, None], -math.inf).argsort(1, descending=True)
-    for turn, rival in enumerate(order.T[:-1]):
-        if turn and search.budget.late:
+    rest = range(planes.count) if order.shape[1] < planes.count else ()
+    rivals = chain(order[rows].T, (torch.full_like(rows, other) for other in rest))
+    for turn, rival in enumerate(rivals):
+        if turn > 1 and search.budget.late:
             break
-        lanes = (floors[rows, rival] <= cutoff).nonzero()[:, 0]
+        lanes = ((floors[rows, rival] <= cutoff) & (rival != label)).nonzero()[:, 0]
         if not len(lanes):
             continue
         rate, need, lattice = planes.overtake(rows[lanes], rival[lanes], label[lanes], overshoot)

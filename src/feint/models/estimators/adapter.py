@@ -71,7 +71,7 @@ class Estimator(Model):
         self.device, self.dtype = torch.device("cpu"), torch.float64
         floats = (float(np.finfo(kind).eps) for kind in space.float_types)
         self.rounding = max(_LEAST_ROUNDING, *floats)
-        size = max(1, min(4096, _BATCH_VALUES // math.prod(space.shape)))
+        size = max(1, min(4096, _BATCH_VALUES // (math.prod(space.shape) + 8 * len(self._places))))
         self._in_batches = Batches(options.batch_size or size)
 
         self._scoring = self._scoring_method(options.outputs)
@@ -166,11 +166,19 @@ class Estimator(Model):
     def answer(self, points: Tensor) -> Answer:
         self.forwards += self.calls * len(points)
         scores, prediction = self._in_batches(points, lambda batch, _: self._ask(batch))
-        if self._copy is not None and not self._checked:
+        if self._copy is not None and not (self._checked or self.proves):
             self._check_copy(points, prediction)
+        if self._scores_are_logits:
+            return Answer(scores, scores, prediction)
         if self._copy is not None:
             return Answer(scores, self._copied_logits(points), prediction)
         return Answer(scores, smooth.agree(self._as_logits(scores), prediction), prediction)
+
+    @property
+    def _scores_are_logits(self) -> bool:
+        """Whether the model's own scores are those of its copy, with a column for each class."""
+        is_plain = isinstance(self._copy, smooth.Linear) and self._copy.duels is None
+        return is_plain and self._scoring == "decision_function" and len(self._places) > 2
 
     def logits(self, points: Tensor, *, rough: bool = False) -> Tensor:
         if self._copy is None:
@@ -237,10 +245,8 @@ class Estimator(Model):
     def _copied_logits(self, points: Tensor) -> Tensor:
         copy = self._copy
         assert copy is not None
-        return (
-            self._in_small_batches(points, lambda batch, _: [copy(self.features(batch))])[0]
-            - self.shift
-        )
+        (logits,) = self._in_small_batches(points, lambda batch, _: [copy(self.features(batch))])
+        return logits if self._threshold is None else logits - self.shift
 
     def _ask(self, batch: Tensor) -> tuple[Tensor, Tensor]:
         """Each call gets data of its own, since a step may work in place."""
@@ -252,7 +258,8 @@ class Estimator(Model):
         if scores.dtype == np.float32:
             self.rounding = max(self.rounding, 2**-23)
         prediction = self._decide(batch, scores)
-        return torch.tensor(scores, dtype=self.dtype).reshape(len(batch), -1), prediction
+        scores = np.require(scores, float, "WC").reshape(len(batch), -1)
+        return torch.from_numpy(scores), prediction
 
     def _decide(self, batch: Tensor, probabilities: Any) -> Tensor:
         if self._threshold is None:
@@ -300,5 +307,5 @@ class Estimator(Model):
         logits = self._copied_logits(points)
         noise = 1e3 * self.rounding * float(logits.abs().max()) + 2e-3
         behind = logits.amax(1) - logits.gather(1, prediction[:, None])[:, 0]
-        if not self.proves and not (behind <= noise).all():
+        if not (behind <= noise).all():
             self._give_up_copy("predictions that the copy does not reproduce")

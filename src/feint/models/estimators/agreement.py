@@ -63,7 +63,9 @@ def linear_scores(
     scores = torch.addmm(linear.bias, features, linear.weights.T).numpy()
     error = front.rounding + linear.rounding
     sizes, by_move = front.magnitudes(points, linear.sizes.numpy())
-    return scores, error * (sizes + linear.bias.abs().numpy()), error * by_move
+    sizes += linear.bias.abs().numpy()
+    sizes *= error
+    return scores, sizes, error * by_move
 
 
 def distance_noise(copy: Neighbours, front: Front, sizes: Any, spread: Any) -> np.ndarray:

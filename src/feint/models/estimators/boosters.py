@@ -143,10 +143,20 @@ def _xgboost(booster: Any, rounds: int | None, missing: float, raw: Callable[...
         return 0.0 if sparse.issparse(features) else float(np.float32(missing))
 
     def prepare(features: Any) -> np.ndarray:
+        if sparse.issparse(features) and missing != 0:
+            return _stored_apart_from_absent(features)
         return in_float32(_coded(features, list(categories.values())))
 
     categorical = _split_as_categories(trees)
     return Ensemble(trees, prepare, Softmax(), raw, np.float32, categorical, categories, blank)
+
+
+def _stored_apart_from_absent(matrix: Any) -> np.ndarray:
+    """A stored value is not missing even if float32 makes it 0, so it gets the next float."""
+    stored = matrix.tocsr().astype(float)
+    rounded = in_float32(stored.data)
+    stored.data = np.where(rounded == 0, np.copysign(math.ulp(0), rounded), rounded)
+    return stored.toarray()
 
 
 def _xgboost_tree(tree: dict[str, Any], label: int, weight: float) -> Tree:

@@ -8,6 +8,8 @@ from feint.models.estimators.names import Unmodelled
 from feint.models.estimators.splits import MISSING, Splits
 
 _CHECKED_POINTS = 256
+# The least step away from 0 would vanish when its size is measured.
+_FAINTEST = 1e-100
 
 
 class Forest(Splits):
@@ -58,7 +60,12 @@ class Forest(Splits):
     def values(self, points: np.ndarray, near: np.ndarray) -> np.ndarray:
         """The exact values in each point's cells that are nearest to `near`."""
         values, cells = near.copy(), points[:, : len(self.numbers)]
-        values[:, self.numbers] = near[:, self.numbers].clip(self.least[cells], self.most[cells])
+        own, ends = near[:, self.numbers], (self.least[cells], self.most[cells])
+        moved = own.clip(*ends)
+        is_faint = (moved != own) & (moved != 0) & (np.abs(moved) < _FAINTEST)
+        values[:, self.numbers] = np.where(is_faint, np.copysign(_FAINTEST, moved), moved).clip(
+            *ends
+        )
         for at, choice in enumerate(self.choices, len(self.numbers)):
             values[:, choice.columns] = choice.options[points[:, at] - self.first[at]]
         return values

@@ -104,9 +104,9 @@ class Front:
         """For each row of weights: the most that it sums at each point, and per unit of a move."""
         by_entry = dense(abs(self.matrix) @ weights.T)
         columns = len(self.low)
-        sizes = abs(self.expand(points)) @ by_entry + weights @ self._constant_terms
+        sizes = abs(self.expand(points)) @ by_entry
         # Any option may be taken, so all are counted from the start.
-        sizes += by_entry[columns : self.searched].sum(0)
+        sizes += by_entry[columns : self.searched].sum(0) + weights @ self._constant_terms
         by_entry[columns:] = 0
         return sizes, by_entry[: self.searched].T
 

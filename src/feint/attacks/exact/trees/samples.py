@@ -51,6 +51,7 @@ class Samples:
             options = [block.option_costs(choice)[rows].numpy() for choice in forest.choices]
         else:
             sizes, options = np.abs(value - own) / block.levels, []
+        sizes = np.where(value != own, sizes.clip(math.ulp(0)), sizes)
         ends = np.tile([math.inf, 0], (len(rows), 1))
         sizes = np.hstack([np.where(inside, sizes, math.inf), *options, ends])
         self._sees_all = ~(np.isfinite(sizes) & (sizes > _FARTHEST)).any(1) | (not p)
