@@ -222,7 +222,7 @@ def test_xgboost_stops_where_its_classifier_would(tmp_path):
     model.fit(X, Y, eval_set=[(X, 2 - Y)], verbose=False).save_model(tmp_path / "model.json")
     opened = open_model(tmp_path / "model.json")
     assert "early stopping" in opened.findings[0] and opened.columns == list(X)
-    np.testing.assert_allclose(opened.model.predict(xgboost.DMatrix(X)), model.predict_proba(X))
+    np.testing.assert_allclose(opened.model.predict_proba(X), model.predict_proba(X))
 
 
 SCRIPT = """

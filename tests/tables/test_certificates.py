@@ -210,8 +210,8 @@ def test_an_xgboost_file_predicts_as_the_classifier_that_saved_it(objective, tmp
 def test_every_rival_counts_when_there_are_many():
     random = np.random.default_rng(0)
     weights, bias = random.normal(size=(80, 5)), np.zeros(80)
-    weights[-1], bias[-1] = 1e5 * weights[-1], -1000  # Far behind, and quick to catch up
-    x, model = random.normal(size=(20, 5)) / 9, linear(weights, bias)
+    weights[-1], bias[-1] = 300 * weights[-1], -30  # Far behind, and quick to catch up
+    x, model = random.normal(size=(20, 5)) / 30, linear(weights, bias)
     scores, label = model.decision_function(x), model.predict(x)
     speeds = np.linalg.norm(weights[None] - weights[label, None], axis=2)
     gaps = scores.max(1, keepdims=True) - scores

@@ -129,10 +129,11 @@ class _Named(np.ndarray):
 
 def _named(values: Any, dtype: type) -> np.ndarray:
     copy: np.ndarray = as_array(values).astype(dtype)
-    if not hasattr(values, "axes"):
+    names = values.axes[-1].tolist() if hasattr(values, "axes") else getattr(values, "names", None)
+    if names is None:
         return copy
     named = copy.view(_Named)
-    named.names = values.axes[-1].tolist()
+    named.names = names
     return named
 
 
