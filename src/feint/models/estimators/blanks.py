@@ -46,7 +46,6 @@ class _Rewriter:
         self._copy(0, {})
         old = self._old
         source, threshold, left, right = map(np.array, zip(*self._nodes, strict=True))
-        takes_blank = np.broadcast_to(old.takes_blank, len(old.left))[source]
         return replace(
             old,
             left=left,
@@ -56,7 +55,7 @@ class _Rewriter:
             missing_left=old.missing_left[source],
             value=old.value[source],
             members={at: old.members[own] for at, own in enumerate(source) if own in old.members},
-            takes_blank=takes_blank & ~np.isin(old.feature[source], list(self._ranges)),
+            takes_blank=old.takes_blank[source] & ~np.isin(old.feature[source], list(self._ranges)),
         )
 
     def _add(self, source: int, threshold: float) -> int:

@@ -176,7 +176,8 @@ def _xgboost_tree(tree: dict[str, Any], label: int, weight: float) -> Tree:
     thresholds = np.nextafter(conditions, np.float32(-np.inf)).astype(float)
     value = weight * conditions.astype(float)
     features = np.array(tree["split_indices"])
-    return Tree(left, right, features, thresholds, missing_left, value, label, members, True)
+    blank = np.ones(len(left), bool)
+    return Tree(left, right, features, thresholds, missing_left, blank, value, label, members)
 
 
 def _lightgbm(booster: Any, raw: Callable[..., Any]) -> Ensemble:
@@ -235,7 +236,7 @@ def _lightgbm_tree(root: dict[str, Any], label: int, rounds: int, thresholds: st
         rows.append((*split, missing_left, 0.0, kind == ("<=", "Zero")))
         nodes += [node["left_child"], node["right_child"]]
     left, right, feature, limit, missing, value, blank = map(np.array, zip(*rows, strict=True))
-    return Tree(left, right, feature, limit.astype(float), missing, value, label, members, blank)
+    return Tree(left, right, feature, limit.astype(float), missing, blank, value, label, members)
 
 
 def _xgboost_classifier(core: Any) -> Ensemble:

@@ -20,9 +20,9 @@ class Tree:
 
     Attributes:
         left: -1 at a leaf.
+        takes_blank: Whether the node takes the ensemble's blank value for missing.
         value: A row of scores per node, or one number that adds to the score of class `label`.
         members: For each node that splits categories, the codes that go left.
-        takes_blank: Whether each node takes the ensemble's blank value for missing.
     """
 
     left: np.ndarray
@@ -30,10 +30,10 @@ class Tree:
     feature: np.ndarray
     threshold: np.ndarray
     missing_left: np.ndarray
+    takes_blank: np.ndarray
     value: np.ndarray
     label: int = -1
     members: dict[int, Any] = field(default_factory=dict)
-    takes_blank: np.ndarray | bool = False
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,6 @@ class Ensemble:
     def joined(self, name: str) -> np.ndarray:
         """A field of all trees' nodes."""
         parts = [np.asarray(getattr(tree, name)) for tree in self.trees]
-        if name == "takes_blank":
-            sizes = (len(tree.left) for tree in self.trees)
-            parts = [np.broadcast_to(part, size) for part, size in zip(parts, sizes, strict=True)]
         if name in ("left", "right"):
             leaves = [np.asarray(tree.left) < 0 for tree in self.trees]
             pairs = zip(parts, self.roots, leaves, strict=True)
@@ -98,7 +95,8 @@ def _tree(estimator: Any, value: Callable[[np.ndarray], np.ndarray], label: int 
     splits = (tree.children_left, tree.children_right, tree.feature, tree.threshold)
     if np.any(getattr(estimator, "is_categorical_", None)):
         raise Unmodelled("its splits of categories")
-    return Tree(*splits, tree.missing_go_to_left.astype(bool), value(tree.value[:, 0]), label)
+    missing = (tree.missing_go_to_left.astype(bool), np.zeros(tree.node_count, bool))
+    return Tree(*splits, *missing, value(tree.value[:, 0]), label)
 
 
 def _forest(core: Any) -> Ensemble:
@@ -136,6 +134,7 @@ def _histogram_boosting(core: Any) -> Ensemble:
             nodes["feature_idx"],
             nodes["num_threshold"],
             nodes["missing_go_to_left"].astype(bool),
+            np.zeros(len(nodes), bool),
             nodes["value"],
             label + (core.n_trees_per_iteration_ == 1),
             {node: np.flatnonzero(bits[nodes["bitset_idx"][node]]) for node in splitting},

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,14 @@ class Grid:
     """Numbers the values that each column can take, in order."""
 
     def __init__(self, precisions: list[Precision]) -> None:
-        self._columns: dict[Precision, list[int]] = defaultdict(list)
+        columns = defaultdict(list)
         for column, precision in enumerate(precisions):
-            self._columns[precision].append(column)
+            columns[precision].append(column)
+        # Most tables have one kind of column, which needs no picking.
+        self._columns: dict[Precision, Any] = {
+            precision: np.array(own) if len(columns) > 1 else slice(None)
+            for precision, own in columns.items()
+        }
 
     def rank(self, values: np.ndarray) -> np.ndarray:
         ranks = np.empty(values.shape, np.int64)
@@ -32,9 +38,10 @@ class Grid:
         values = np.empty(ranks.shape)
         for (floats, whole), own in self._columns.items():
             places = np.abs(ranks[..., own])
-            exact, skipped = _last_exact(floats) if whole else (-1, 0)
+            exact, skipped = _last_exact(floats) if whole else (0, 0)
             magnitudes = (places + skipped).astype(f"i{floats.itemsize}").view(floats)
-            magnitudes = np.where(places > exact, magnitudes, places.astype(float))
+            if whole:
+                magnitudes = np.where(places > exact, magnitudes, places.astype(float))
             values[..., own] = np.where(ranks[..., own] < 0, -magnitudes, magnitudes)
         return values
 

@@ -5,6 +5,8 @@ for each option. The cuts are found by bisection on the pipeline itself, so they
 the last bit of the column's dtype, whatever is scaled or rounded on the way.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
 from feint.models.estimators.blanks import with_plain_splits
@@ -186,14 +188,14 @@ class Splits:
         nodes = nodes[np.isfinite(edges[nodes])]
         nodes = nodes[self.attribute[nodes].argsort(kind="stable")]
         spans = np.searchsorted(self.attribute[nodes], np.arange(len(self.numbers) + 1))
+        grid = Grid([self._front.precision[at] for at in self.numbers[self.attribute[nodes]]])
+        after = grid.value(grid.rank(edges[nodes]) + 1)
         first, least, most = [0], [np.empty(0)], [np.empty(0)]
-        for at, column in enumerate(self.numbers):
-            own, kind = nodes[spans[at] : spans[at + 1]], self._front.precision[column]
-            cuts, place = np.unique(edges[own], return_inverse=True)
+        for start, stop in pairwise(spans.tolist()):
+            own = nodes[start:stop]
+            cuts, once, place = np.unique(edges[own], True, True)
             self.cut[own] = first[-1] + place
-            grid = Grid([kind])
-            after = grid.value(grid.rank(cuts[:, None]) + 1)[:, 0] if len(cuts) else cuts
-            least.append(np.append(-np.inf, after))
+            least.append(np.append(-np.inf, after[start:stop][once]))
             most.append(np.append(cuts, np.inf))
             first.append(first[-1] + len(cuts) + 1)
         for choice in self.choices:

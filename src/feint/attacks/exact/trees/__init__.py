@@ -94,7 +94,8 @@ class _Solver:
         self, samples: Samples, nearness: np.ndarray, rivals: int, steps: int, borrow: bool = False
     ) -> np.ndarray:
         """Climbs towards each sample's nearest open rivals, and says how near those came."""
-        open_rivals = samples.open_rivals()
+        if not (open_rivals := samples.open_rivals()).any():
+            return np.full_like(nearness, 1e300)
         order = np.where(open_rivals, nearness, math.inf).argsort(1, kind="stable")[:, :rivals]
         sample, place = np.nonzero(np.take_along_axis(open_rivals, order, 1))
         rival, reached = order[sample, place], np.full_like(nearness, 1e300)
