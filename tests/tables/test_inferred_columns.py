@@ -10,11 +10,14 @@ import xgboost
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC
 from table_cases import TREES, fit
 
 import feint
+from feint.attacks import Exact
 from feint.cli import main
 
 RANDOM = np.random.default_rng(0)
@@ -55,6 +58,28 @@ def test_a_split_beyond_the_rows_range_can_be_crossed(kind, scaled):
     clear = (reach - 0.5).abs() > 0.01
     assert (report.result.success == (reach > 0.5))[clear].all() and report.certified_accuracy
     assert report.verdict.endswith(f"on scales from the {len(rows)} rows under test.")
+
+
+@pytest.mark.parametrize(
+    ("core", "target"),
+    [
+        (LogisticRegression(), None),
+        (LogisticRegression(), 2),
+        (SVC(kernel="linear"), None),
+        (KNeighborsClassifier(1), None),
+    ],
+)
+def test_no_proof_about_weights_rests_on_the_rows_range(core, target):
+    x = NUMBERS[["amount"]]
+    model, rows = fit(core, x, np.digitize(x.amount, [0.4, 0.7])), x[x.amount < 0.2][:9]
+    stated = feint.attack(
+        model, rows, None, feint.L2(9, domain=feint.Columns.of(rows)), Exact(), target=target
+    )
+    assert stated.counts["certified"] == 9
+    inferred = feint.attack(model, rows, None, feint.L2(9), Exact(), target=target)
+    assert not inferred.counts["certified"] and (inferred.adversarial.amount < 0.2).all()
+    near = feint.attack(model, rows, None, feint.L2(0.1), Exact(), target=target)
+    assert near.counts["certified"] == 9
 
 
 def test_a_count_that_looks_like_a_flag_can_pass_1():

@@ -47,7 +47,8 @@ NO_START = (
 )
 UNPROVEN = (
     "The exact search left some samples open between an example and a lower bound: it reached its "
-    'limit of work, or rounding decides them. effort="thorough" or Exact(work=...) raises it.'
+    'limit of work, which effort="thorough" or Exact(work=...) raises, or rounding decides them, '
+    "or a bound that was inferred from the rows under test."
 )
 CONSTANT = (
     "These columns never vary in the reference data, so they are frozen: {names}. To let them "

@@ -85,6 +85,11 @@ class Block:
         low, high = ((end - origin).cpu() / self.levels for end in (self.low, self.high))
         return Lattice(low, high, torch.full_like(low, self.whole / self.levels), [], None)
 
+    @property
+    def widest_lattice(self) -> Lattice:
+        """The lattice without the bounds that a proof about weights must not rest on."""
+        return self.lattice
+
     def exact(self, data: Tensor) -> Tensor:
         if self.levels > 1 and data.is_floating_point():
             return (data.double() * self.levels).round_()

@@ -6,7 +6,7 @@ fractional, but the model only ever sees the row that they snap to.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -31,12 +31,14 @@ class TableBlock(Block):
 
     Attributes:
         scale, cost: A column's move counts for move * cost / scale.
+        widest: `low` and `high` without what was inferred from the rows under test.
         has_guesses: Whether some column's range is a mere guess.
     """
 
     table: Table
     scale: Tensor
     cost: Tensor
+    widest: tuple[Tensor, Tensor]
     has_guesses: bool
 
     @property
@@ -70,6 +72,12 @@ class TableBlock(Block):
             [slice(*pair) for pair in pairwise(ends)],
             torch.tensor(np.array(own)).T if own else None,
         )
+
+    @cached_property
+    def widest_lattice(self) -> Lattice:
+        low, high = self.widest
+        low, high = low.where(self._plain, self.low), high.where(self._plain, self.high)
+        return replace(self, low=low, high=high).lattice
 
     def option_costs(self, choice: Choice) -> Tensor:
         """What each row pays for each option: 0 for its own, and inf if it is out of reach."""

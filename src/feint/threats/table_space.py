@@ -60,10 +60,6 @@ class TableSpace(Space):
 
     def block(self, span: slice, eps: float | None) -> TableBlock:
         table, inputs = self.table, torch.from_numpy(self.table.values[span].copy())
-        low, high = (
-            inputs.minimum(torch.tensor(table.low)),
-            inputs.maximum(torch.tensor(table.high)),
-        )
         free = torch.ones_like(inputs, dtype=torch.bool) if self._mask is None else self._mask[span]
         falls, rises = (
             free & torch.tensor([column.moves in ("any", way) for column in table.columns])
@@ -78,9 +74,27 @@ class TableSpace(Space):
             ],
             dtype=torch.float64,
         ).T
-        low, high = low.where(falls, inputs), high.where(rises, inputs)
+
+        def bounds(low: np.ndarray, high: np.ndarray) -> tuple[Tensor, Tensor]:
+            least, most = inputs.minimum(torch.tensor(low)), inputs.maximum(torch.tensor(high))
+            return least.where(falls, inputs), most.where(rises, inputs)
+
+        limits, widest = bounds(table.low, table.high), bounds(*self._widest_bounds())
         guesses = bool(self.origin and self.origin.guessed)
-        return TableBlock(self.ball, eps, inputs, low, high, 1, False, table, scale, cost, guesses)
+        return TableBlock(
+            self.ball, eps, inputs, *limits, 1, False, table, scale, cost, widest, guesses
+        )
+
+    def _widest_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Real rows may go past those under test, except that a count stays a count."""
+        low, high = self.table.low.copy(), self.table.high.copy()
+        if self.origin is not None and self.origin.under_test:
+            for place, column in enumerate(self.table.columns):
+                if column.is_quantity and not column.stated[0]:
+                    low[place] = 0 if low[place] >= 0 else -math.inf
+                if column.is_quantity and not column.stated[1]:
+                    high[place] = math.inf
+        return low, high
 
     @property
     def precision(self) -> list[Precision]:

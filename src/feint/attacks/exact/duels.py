@@ -42,11 +42,12 @@ class _Sample:
         self._limits = Limits(work, search.budget)
         self._duels, self._p = planes.duels, search.region.ball.p
         self._box, same = Box.of(planes.lattice, row), self._row.expand(planes.count)
+        self._widest = Box.of(planes.widest, row)
         self._walls = walls = planes.walls(same, torch.arange(planes.count), None).with_opposites()
         pairs = list(zip(self._duels.first.tolist(), self._duels.second.tolist(), strict=True))
         self._place = {pair: at for at, pair in enumerate(pairs + [pair[::-1] for pair in pairs])}
         drift, rate = torch.from_numpy(walls.drift), torch.from_numpy(walls.rates)
-        rate, lattice = allowing_for(drift, rate, planes.lattice.of(same.repeat(2)))
+        rate, lattice = allowing_for(drift, rate, planes.widest.of(same.repeat(2)))
         need = torch.from_numpy(walls.needs - walls.noise)
         far = torch.full_like(need, math.inf)
         floors = least_move(search.region.ball, rate, need, lattice, far, work / 100)[1]
@@ -91,8 +92,8 @@ class _Sample:
         solver = partial(walls.nearest, self._p, self._box, cutoff, self._limits)
         submit_nearest(self._search, self._row, solver, self._box)
         reach = min(cutoff, float(self._search.judge.size[self._row])) * (1 + 1e-6)
-        relaxed = walls.relaxed(self._box, reach, self._p)
-        return min(reach, nearest(self._p, *relaxed, self._box, reach, self._limits)[1])
+        relaxed = walls.relaxed(self._widest, reach, self._p)
+        return min(reach, nearest(self._p, *relaxed, self._widest, reach, self._limits)[1])
 
     def _ways_to_lose(self, label: int) -> Iterator[tuple[float, Wins | None]]:
         """Polytopes by rising bound. `None` stands for all the rest, when there are too many."""

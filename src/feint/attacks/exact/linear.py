@@ -123,6 +123,7 @@ def _reach_target(search: Search, planes: Planes, work: float) -> Solved:
         submit_nearest(search, same[:1], solver, box)
         if judge.block.eps is None or not judge.found[row]:
             reach = min(judge.block.radius, float(judge.size[row])) * (1 + 1e-6)
+            box = Box.of(planes.widest, row)
             bound = nearest(ball.p, *walls.relaxed(box, reach, ball.p), box, reach, limits)[1]
             judge.prove(same[:1], torch.tensor([min(bound, reach)], dtype=torch.float64))
         search.progress.advance(1 / len(rows))

@@ -27,12 +27,12 @@ _CANDIDATES = 2000
 def solve(search: Search, work: float) -> Solved:
     model: Any = search.model
     block, rows, steepest = search.judge.block, search.open_rows(), torch.zeros_like(search.attempt)
-    copy, lattice = model.structure, block.lattice
+    copy, lattices = model.structure, (block.lattice, block.widest_lattice)
     features = model.features(block.for_model(block.inputs)) - copy.centre
     slopes = torch.from_numpy(model.front.slopes(copy.points.numpy()))
     for row in rows.tolist():
         if not search.budget.late:
-            taker, holder = _Sample(search, row, features[row], slopes, lattice, work).solve()
+            taker, holder = _Sample(search, row, features[row], slopes, lattices, work).solve()
             steepest[row] = slopes[taker] - slopes[holder]
             search.progress.advance(1 / len(rows))
     return Solved(has_answer(search), farthest_along(search, steepest))
@@ -47,14 +47,14 @@ class _Sample:
         row: int,
         features: Tensor,
         slopes: Tensor,
-        lattice: Lattice,
+        lattices: tuple[Lattice, Lattice],
         work: float,
     ) -> None:
         model: Any = search.model
         copy, goal, block = model.structure, search.goal, search.judge.block
         self._search, self._row = search, torch.tensor([row])
         self._limits, self._features = Limits(work, search.budget), features
-        self._box = Box.of(lattice, row)
+        self._box, self._widest = (Box.of(lattice, row) for lattice in lattices)
         self._own = (copy.squares - 2 * copy.points @ features).numpy()
         self._pulls = block.rates(self._row.expand(len(slopes)), slopes).numpy()
         taking = goal[self._row].met_by(copy.labels).numpy()
@@ -81,7 +81,7 @@ class _Sample:
         copy, front, block = model.structure, model.front, self._search.judge.block
         # An example's columns move by their lattice's moves times this.
         units = block.rates(self._row, torch.ones(1, len(self._box.low), dtype=torch.float64))
-        room = np.maximum(-self._box.low, self._box.high).clip(max=reach) * units[0].numpy()
+        room = np.maximum(-self._widest.low, self._widest.high).clip(max=reach) * units[0].numpy()
         room = room[: block.inputs.shape[1]]
         point = block.for_model(block.inputs[self._row]).double().numpy()
         with np.errstate(invalid="ignore"):
@@ -130,9 +130,10 @@ class _Sample:
             needs = needs - self._noise - self._noise[taker]
         else:
             needs = needs + overshoot * (clearance + 1e-7 * needs[self._holders[0]])
+        box = self._widest if overshoot is None else self._box
         for _ in range(_ROUNDS):
             rates = 2 * (self._pulls[taker] - self._pulls[walls])
-            delta, floor = nearest(2, rates, needs[walls], self._box, cutoff, self._limits)
+            delta, floor = nearest(2, rates, needs[walls], box, cutoff, self._limits)
             if delta is None:
                 break
             missing = needs[self._holders] - 2 * (

@@ -55,6 +55,7 @@ class Planes:
 
     Attributes:
         scores: Each sample's score for each class, or for each of the `duels`.
+        lattice, widest: Where examples lie, and where proofs must hold.
         slopes: Each score's slopes over a search's features.
     """
 
@@ -67,6 +68,7 @@ class Planes:
             len(linear.weights),
             self._block.lattice,
         )
+        self.widest = self._block.widest_lattice
         self._clearance = search.judge.clearance
         self.slopes = torch.from_numpy(front.slopes(linear.weights.numpy()))
         parts = linear_scores(linear, front, points.double().numpy())
@@ -85,7 +87,7 @@ class Planes:
         rate, need, noise, drift = self._gap(rows, winner, loser)
         if overshoot is not None:
             return rate, need + overshoot * self._clearance[rows], self.lattice.of(rows)
-        rate, lattice = allowing_for(drift, rate, self.lattice.of(rows))
+        rate, lattice = allowing_for(drift, rate, self.widest.of(rows))
         return rate, need - noise, lattice
 
     def walls(self, rows: Tensor, winner: Tensor, loser: Tensor | None) -> Walls:
