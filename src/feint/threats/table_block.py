@@ -31,14 +31,14 @@ class TableBlock(Block):
 
     Attributes:
         scale, cost: A column's move counts for move * cost / scale.
-        widest: `low` and `high` without what was inferred from the rows under test.
+        widest: `low` and `high` without what the rows under test gave, if they gave any.
         has_guesses: Whether some column's range is a mere guess.
     """
 
     table: Table
     scale: Tensor
     cost: Tensor
-    widest: tuple[Tensor, Tensor]
+    widest: tuple[Tensor, Tensor] | None
     has_guesses: bool
 
     @property
@@ -75,6 +75,8 @@ class TableBlock(Block):
 
     @cached_property
     def widest_lattice(self) -> Lattice:
+        if self.widest is None:
+            return self.lattice
         low, high = self.widest
         low, high = low.where(self._plain, self.low), high.where(self._plain, self.high)
         return replace(self, low=low, high=high).lattice
@@ -244,7 +246,7 @@ class TableBlock(Block):
 
     def rates(self, rows: Tensor, slopes: Tensor) -> Tensor:
         """`slopes` are by column, and then by option if the model knows those."""
-        columns, (low, high, step, groups, own) = len(self.scale), self.lattice
+        columns, (low, high, step, groups, own) = len(self.scale), self.widest_lattice
         parts = [slopes[:, :columns] * self.scale / self.cost]
         for at, (choice, group) in enumerate(zip(self.choices, groups, strict=True)):
             assert own is not None

@@ -79,7 +79,9 @@ class TableSpace(Space):
             least, most = inputs.minimum(torch.tensor(low)), inputs.maximum(torch.tensor(high))
             return least.where(falls, inputs), most.where(rises, inputs)
 
-        limits, widest = bounds(table.low, table.high), bounds(*self._widest_bounds())
+        limits, widest = bounds(table.low, table.high), None
+        if self.origin is not None and self.origin.under_test:
+            widest = bounds(*self._widest_bounds())
         guesses = bool(self.origin and self.origin.guessed)
         return TableBlock(
             self.ball, eps, inputs, *limits, 1, False, table, scale, cost, widest, guesses
@@ -88,12 +90,11 @@ class TableSpace(Space):
     def _widest_bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """Real rows may go past those under test, except that a count stays a count."""
         low, high = self.table.low.copy(), self.table.high.copy()
-        if self.origin is not None and self.origin.under_test:
-            for place, column in enumerate(self.table.columns):
-                if column.is_quantity and not column.stated[0]:
-                    low[place] = 0 if low[place] >= 0 else -math.inf
-                if column.is_quantity and not column.stated[1]:
-                    high[place] = math.inf
+        for place, column in enumerate(self.table.columns):
+            if column.is_quantity and not column.stated[0]:
+                low[place] = 0 if low[place] >= 0 else -math.inf
+            if column.is_quantity and not column.stated[1]:
+                high[place] = math.inf
         return low, high
 
     @property
