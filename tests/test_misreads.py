@@ -303,11 +303,20 @@ def test_a_model_that_cannot_take_one_sample_gets_another_cure(options):
         feint.evaluate(model, X, Y, THREAT, **options)
 
 
-def test_a_slight_dependence_gives_verdicts_that_hold_alone():
-    def quantise(x):
-        step = x.detach().abs().max() / 127
-        return x + ((x / step).round() * step - x).detach()
+def quantise(x):
+    step = x.detach().abs().max() / 127
+    return x + ((x / step).round() * step - x).detach()
 
+
+@pytest.mark.parametrize("count", [1, 2, 9])
+def test_the_checks_keep_to_a_cap_when_something_looks_wrong(count):
+    model = Wrapped(MODEL, quantise)
+    for cap in range(20, 27):
+        report = feint.evaluate(model, X[:count], Y[:count], THREAT, queries=cap)
+        assert report.result.queries.max() <= cap and "alone" in report.findings[0]
+
+
+def test_a_slight_dependence_gives_verdicts_that_hold_alone():
     model = Wrapped(MODEL, quantise)
     result = feint.attack(model, X[:8], Y[:8], feint.L2(), attacks.DDN(steps=30))
     alone = torch.cat([model(row[None]) for row in result.adversarial]).argmax(1)

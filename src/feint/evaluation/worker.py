@@ -37,6 +37,7 @@ class Job:
         passes: Roughly how many model passes a sample takes, which says whether tuning pays.
         finish: Has the last word on a block, after the search at every eps.
         settings: Whatever else decides the results, for a checkpoint to compare.
+        on_victim: Whether the model is a transfer attack's victim.
     """
 
     name: str | None
@@ -44,6 +45,7 @@ class Job:
     passes: float
     finish: Callable[[Search], None] = lambda _: None
     settings: Any = None
+    on_victim: bool = False
 
 
 class Worker:
@@ -135,8 +137,9 @@ class Worker:
     def _check_model(self, search: Search) -> None:
         judge = search.judge
         clean = Answer(judge.clean_scores, judge.clean_logits, judge.clean_prediction)
+        flags = {"is_random": judge.draws > 1, "is_victim": self.job.on_victim}
         probe = misreads.Probe.in_block(
-            judge.model, judge.block, search.domain, clean, judge.budget, is_random=judge.draws > 1
+            judge.model, judge.block, search.domain, clean, judge.budget, **flags
         )
         labels = judge.goal.label if self.labels.given else None
         misreads.check(probe, labels, eight_bit=self.space.dtype == torch.uint8)

@@ -17,7 +17,7 @@ from feint.models.borrowing import Loan, seeded
 from feint.models.kinds import adapt, recognise
 from feint.options import Options
 from feint.physical.framing import Framing, framings
-from feint.physical.geometry import Size, at_most, size_of, typical
+from feint.physical.geometry import Size, at_most, eight_bit, size_of, typical
 from feint.physical.photos import Photos
 from feint.physical.scene import Scene, Scenes
 from feint.result import Cost
@@ -74,14 +74,15 @@ class Classifier:
         self._labels.bind(self.network.reading.class_count, self.network.classes)
         self.goal = self._labels.goal(slice(1), torch.zeros(1))
 
-    def check(self, images: Tensor, *, labelled: bool, eight_bit: bool) -> None:
+    def check(self, images: Tensor, *, labelled: bool, uint8: bool) -> None:
         """Refuses a model that would be misread. `labelled` images show the object unchanged."""
         network, points = self.network, self.points(images)
         unlimited = Budget(len(points), network.device, None, None, 1)
         clean = network.answer(points)
-        probe = misreads.Probe(network, points, clean, unlimited, lambda rows: points[rows] / 2)
+        dimmed = self.points(eight_bit(images / 2))
+        probe = misreads.Probe(network, points, clean, unlimited, dimmed.__getitem__)
         labels = self.goal.label.to(network.device).expand(len(points)) if labelled else None
-        misreads.check(probe, labels, eight_bit=eight_bit)
+        misreads.check(probe, labels, eight_bit=uint8)
 
     @property
     def classes(self) -> np.ndarray:
@@ -186,7 +187,7 @@ def connect(
     chosen.aim()  # A later framing may have bound the labels otherwise.
     chosen.network.forwards = spent
     images = torch.stack([chosen.frame(probe).image for probe in probes])
-    chosen.check(images, labelled=clean, eight_bit=scenes.photos.dtype == torch.uint8)
+    chosen.check(images, labelled=clean, uint8=scenes.photos.dtype == torch.uint8)
     chosen.findings += chosen.network.notes
     height, width = chosen.framing.size
     if size is None and (height, width) != native:

@@ -196,4 +196,4 @@ def _judged(run: Run, examples: Any, name: str) -> Result:
     def search(search: Search, span: slice) -> None:
         hand_in(search, rows_of(run.space, given, search, span), name)
 
-    return run.complete(Job(name, search, passes=0))
+    return run.complete(Job(name, search, passes=0, on_victim=True))

@@ -23,12 +23,16 @@ _FLOAT_NOISE, _MUCH = 1e-4, 0.05
 # Examples must clear this, so more would inflate the smallest perturbations.
 _MOST_ROUNDING = 0.005
 _MOST_REPEATS = 12
-_LEAST_PASSES = 8
+# Per sample: two rounds of four, and some left for judging it again alone
+_LEAST_PASSES = 10
 
 
 def check(probe: Probe, network: Network) -> None:
     # A label shows a change only near the boundary, so it takes more samples.
-    rows = probe.rows(2 if "scores" in network.offers else 8)
+    has_scores = "scores" in network.offers
+    if probe.is_victim and not has_scores:
+        return
+    rows = probe.rows(2 if has_scores else 8)
     if network.batch_size == 1 or probe.budget.left(rows) < _LEAST_PASSES:
         return
     # Images often share their maximum. Beside a dimmed one, a batch's maximum shows.
@@ -36,7 +40,10 @@ def check(probe: Probe, network: Network) -> None:
     points = torch.stack([inputs, probe.dimmed(rows).to(inputs)], 1).flatten(0, 1)
     rows = rows.repeat_interleave(2)
 
-    logits = probe.ask(rows, points).logits
+    answer = probe.try_asking(rows, points)
+    if answer is None:  # A model that takes no batch mixes none.
+        return
+    logits = answer.logits
     together, alone = leads(logits), _alone(probe, rows, points)
     scale = max(spread(together).max(), spread(leads(probe.clean.logits)).median())
     size = logits.abs().where(logits.abs() < 1e29, 0).max()
@@ -76,7 +83,7 @@ def _follows_others(
 
     Kernels round differently for each batch size, but not for other values in other rows.
     """
-    if probe.budget.left(rows) < len(rows) + 2:
+    if probe.budget.left(rows) < len(rows) + 4:
         return True
     worst = int(drift.argmax())
     again = leads(probe.ask(rows, points).logits)

@@ -23,6 +23,7 @@ class Probe:
         dimmed: Gives valid inputs that are smaller than the samples in some rows.
         is_table: Whether points hold a table's codes, which cannot be scaled.
         is_random: Whether the model is known to be random.
+        is_victim: Whether it is a transfer attack's victim, which is asked as little as can be.
     """
 
     model: Model
@@ -32,6 +33,7 @@ class Probe:
     dimmed: Callable[[Tensor], Tensor]
     is_table: bool = False
     is_random: bool = False
+    is_victim: bool = False
 
     @classmethod
     def in_block(
@@ -41,8 +43,7 @@ class Probe:
         domain: Region,
         clean: Answer,
         budget: Budget,
-        *,
-        is_random: bool = False,
+        **flags: bool,
     ) -> "Probe":
         """`clean` may cover only the block's first samples."""
         is_table = domain.step is not None
@@ -54,7 +55,7 @@ class Probe:
             return block.points(rows, region.origin + region.clip(move))
 
         points = block.for_model(block.inputs[: len(clean.scores)])
-        return cls(model, points, clean, budget, dimmed, is_table, is_random)
+        return cls(model, points, clean, budget, dimmed, is_table, **flags)
 
     def rows(self, count: int, among: Tensor | None = None) -> Tensor:
         """Up to so many rows, evenly spaced among all or the flagged ones."""
@@ -71,7 +72,7 @@ class Probe:
         return self.model.answer(points)
 
     def try_asking(self, rows: Tensor, points: Tensor) -> Answer | None:
-        """For points outside the domain, which a model may reject in any way.
+        """`None` if the model rejects the points, as it may in any way outside its domain.
 
         It takes at most half of the passes that a sample has left.
         """
