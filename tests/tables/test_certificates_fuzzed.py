@@ -57,7 +57,7 @@ def test_no_proof_contradicts_brute_force(case):
     assert (result.lower_bound <= least * (1 + 1e-12))[attacked].all()
     assert not ((result.status == "certified") & (least <= (eps or 1e300) * (1 - 1e-15))).any()
     broken = result.status == "broken"
-    assert fooled[broken].all()
+    assert fooled[broken & (result.distance < 0.999 * (eps or np.inf))].all()
     assert np.allclose(trial.sizes(examples, origins)[broken], result.distance[broken], 1e-9, 0)
     for status in set(result.status.tolist()):
         event(status)

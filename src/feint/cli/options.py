@@ -97,11 +97,15 @@ class RunOptions:
 
 
 @dataclass(frozen=True)
-class SearchOptions(RunOptions):
-    precision: Annotated[str, Option(help="auto, full or fast.")] = "auto"
+class ScoringOptions(RunOptions):
     outputs: Annotated[
         str | None, Option(help="logits, probabilities or labels, if that is unclear.")
     ] = None
+
+
+@dataclass(frozen=True)
+class SearchOptions(ScoringOptions):
+    precision: Annotated[str, Option(help="auto, full or fast.")] = "auto"
     threshold: Annotated[float | None, Option(help="A binary model's own threshold.")] = None
     queries: Annotated[int | None, Option(min=1, help="A cap on model passes per sample.")] = None
     time_limit: Annotated[float | None, Option(help="Seconds after which searches stop.")] = None

@@ -9,7 +9,7 @@ from feint.cli.options import (
     ModelName,
     ModelOptions,
     OutputOptions,
-    RunOptions,
+    ScoringOptions,
     new_app,
     with_groups,
 )
@@ -41,7 +41,7 @@ def rp2(
     photos: Annotated[Path, Argument(metavar="PHOTOS", help="A folder or .npz of one object.")],
     label: Label,
     loading: ModelOptions,
-    run: RunOptions,
+    run: ScoringOptions,
     options: OutputOptions,
     target: Target = None,
     test: Annotated[
@@ -96,7 +96,7 @@ def drive_by(
     ],
     label: Label,
     loading: ModelOptions,
-    run: RunOptions,
+    run: ScoringOptions,
     options: OutputOptions,
     target: Target = None,
     every: Annotated[int, Option(min=1, help="Classify one frame in this many.")] = 10,

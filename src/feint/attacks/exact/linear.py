@@ -23,7 +23,6 @@ from feint.attacks.exact.planes import Planes
 from feint.attacks.exact.polytope import Box, Limits, nearest
 from feint.attacks.search import Search
 
-
 # Trying the best rivals first soon gives a distance that rules most others out.
 _SORTED_RIVALS = 32
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from feint.errors import InputError
 from feint.files.models import formats, hubs, scripts
 from feint.files.models.opened import Opened
+from feint.models.locking import synchronized
 from feint.models.normalize import normalized
 from feint.threats.arrays import as_array, as_tensor
 
@@ -39,6 +40,7 @@ def load_model(source: Source, *, trust: bool = False, mean: Any = None, std: An
     return open_model(source, trust=trust, mean=mean, std=std).model
 
 
+@synchronized
 def open_model(source: Source, *, trust: bool = False, mean: Any = None, std: Any = None) -> Opened:
     """As `load_model`, with what the source says about the data that the model takes."""
     if not isinstance(source, str | os.PathLike):

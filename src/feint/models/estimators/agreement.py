@@ -100,7 +100,8 @@ def _of_neighbours(copy: Neighbours, front: Front, points: np.ndarray) -> Scores
 def _of_duels(duels: Duels, raw: Scores) -> Copied:
     values, noise = (duels.table(torch.from_numpy(part)).numpy() for part in raw)
     noise = np.abs(noise)
-    votes = Scores((values > 0).sum(2), ((np.abs(values) <= noise) & (noise > 0)).sum(2))
+    # Each class also ties with itself.
+    votes = Scores((values > 0).sum(2), (np.abs(values) <= noise).sum(2) - 1)
     total = values.sum(2)
     confidence = total / (3 * (np.abs(total) + 1))
     ranked = Scores(votes.values + confidence, votes.noise + noise.sum(2) + 2**-48 * duels.count)

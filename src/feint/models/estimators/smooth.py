@@ -103,7 +103,9 @@ class Linear:
         self.weights, self.bias = _two_columns(self.weights.T).T, _two_columns(self.bias[None])[0]
         if not (self.weights.isfinite().all() and self.bias.isfinite().all()):
             raise Unmodelled("weights that are not finite")
-        single = getattr(weights, "dtype", None) == np.float32
+        if weights.dtype not in (np.float32, np.float64, np.int64):
+            raise Unmodelled(f"weights in {weights.dtype}")
+        single = weights.dtype == np.float32
         self.sizes = self.weights.abs()
         self.rounding = (2**-24 if single else 2**-51) * (self.weights.shape[1] + 8)
 
