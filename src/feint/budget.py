@@ -49,12 +49,12 @@ class Budget:
         return math.inf if self._deadline is None else self._deadline - time.monotonic()
 
     @contextmanager
-    def setting_aside_as_long(self) -> Iterator[None]:
-        """Ends searches earlier by twice the time that this work takes, for their closing work."""
+    def setting_aside(self, times: int) -> Iterator[None]:
+        """Ends searches earlier by so many times what this work takes, to end a run in time."""
         began = time.monotonic()
         yield
         if self._deadline is not None:
-            self._deadline -= 2 * (time.monotonic() - began)
+            self._deadline -= times * (time.monotonic() - began)
 
     @contextmanager
     def at_most(self, passes: int | None) -> Iterator[None]:

@@ -11,6 +11,8 @@ from feint.errors import InputError
 from feint.models.outputs import PER_TAG
 from feint.threats.arrays import as_array
 
+_MANY_CLASSES = 2000
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -46,9 +48,14 @@ class Goal:
 
     def margin(self, logits: Tensor) -> Tensor:
         """How far the goal is, in logits. It is negative once the goal is met."""
-        own, others = self.split(logits)
-        # max, unlike amax, gives a tie's whole gradient to one class.
-        lead = own - others.max(1).values
+        if logits.shape[1] > _MANY_CLASSES:  # `split` would copy them all.
+            place = (self.label if self.target is None else self.target)[:, None]
+            best, places = logits.topk(2)
+            lead = (logits.gather(1, place) - best.gather(1, (places[:, :1] == place).long()))[:, 0]
+        else:
+            own, others = self.split(logits)
+            # max, unlike amax, gives a tie's whole gradient to one class.
+            lead = own - others.max(1).values
         return lead if self.target is None else -lead
 
 

@@ -20,6 +20,8 @@ from feint.threats.block import Block
 
 VERDICT_DRAWS = 100
 _SCREENING_DRAWS = 40
+# An exact search's last verdicts and audit take about as long as this many passes over a block.
+_CLOSING_PASSES = 5
 
 
 class Disagreement(Exception):
@@ -295,8 +297,7 @@ def appoint(
     rows = torch.arange(len(block), device=model.device)
     inputs = block.for_model(block.inputs)
     budget.charge(rows)
-    # The last examples take about as long to judge as the inputs do.
-    with budget.setting_aside_as_long():
+    with budget.setting_aside(0 if model.structure is None else _CLOSING_PASSES):
         clean = model.answer(inputs)
     if not model.may_be_random:
         return Judge(model, block, budget, goal_for, clean, 0)

@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from itertools import chain
 
 import numpy as np
 import torch
@@ -33,64 +32,68 @@ def solve(search: Search, work: float) -> Solved:
         return duels.solve(search, planes, work)
     if search.goal.target is not None and planes.count > 2:
         return _reach_target(search, planes, work)
-    floors = torch.from_numpy(np.zeros(planes.scores.shape))
-    order = planes.scores.topk(min(planes.count, _SORTED_RIVALS)).indices
-    _nearest_rival(search, planes, rows, order, None, floors, work)
-    search.judge.prove(rows, floors.amin(1)[rows])
+    rivals = _Rivals(search, planes, work)
+    nearest_rival = search.goal.label.clone()
+    bound, nearest_rival[rows] = rivals.bounds(rows)
+    search.judge.prove(rows, bound)
     for overshoot in OVERSHOOTS:
         if len(rows := unanswered(search, rows)):
-            delta = _nearest_rival(search, planes, rows, order, overshoot, floors, work)
-            submit_moves(search, rows, delta)
+            submit_moves(search, rows, rivals.least_moves(rows, overshoot))
         if search.budget.late:
             break
-    slopes = planes.slopes[floors.argmin(1)] - planes.slopes[search.goal.label]
+    slopes = planes.slopes[nearest_rival] - planes.slopes[search.goal.label]
     return Solved(has_answer(search), farthest_along(search, slopes))
 
 
-def _nearest_rival(
-    search: Search,
-    planes: Planes,
-    rows: Tensor,
-    order: Tensor,
-    overshoot: float | None,
-    floors: Tensor,
-    work: float,
-) -> Tensor:
-    """The least move past any rival's boundary. `order` has each sample's best classes.
+class _Rivals:
+    """Takes each sample's rivals in turns: its best classes first, and then all."""
 
-    Without an `overshoot` rounding counts for the attacker, and `floors` gets each rival's bound.
-    """
-    ball, label = search.region.ball, search.goal.label[rows]
-    best = torch.zeros_like(search.attempt[rows])
-    cutoff = torch.full((len(rows),), search.judge.block.radius, dtype=torch.float64)
-    floors[rows, label] = math.inf
-    rest = range(planes.count) if order.shape[1] < planes.count else ()
-    rivals = chain(order[rows].T, (torch.full_like(rows, other) for other in rest))
-    for turn, rival in enumerate(rivals):
-        if turn > 1 and search.budget.late:
-            break
-        lanes = ((floors[rows, rival] <= cutoff) & (rival != label)).nonzero()[:, 0]
-        if not len(lanes):
-            continue
-        rate, need, lattice = planes.overtake(rows[lanes], rival[lanes], label[lanes], overshoot)
-        if ball.p:  # Without the box, the distance is a quick lower bound.
-            dual = math.inf if ball.p == 1 else 1 / (1 - 1 / ball.p)
-            quick = (need.clamp(min=0) / torch.linalg.vector_norm(rate, dual, 1)).nan_to_num(
-                0, math.inf
+    def __init__(self, search: Search, planes: Planes, work: float) -> None:
+        self._search, self._planes, self._work = search, planes, work
+        best = planes.scores.topk(min(planes.count, _SORTED_RIVALS)).indices.T
+        rest = torch.arange(planes.count if len(best) < planes.count else 0)
+        self._turns = [*best, *rest[:, None].expand(-1, best.shape[1])]
+        # For each turn so far, a bound on each sample's distance to that rival.
+        self._floors: list[Tensor] = []
+
+    def bounds(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """A bound on each sample's distance, given rounding, and the rival that sets it."""
+        self.least_moves(rows, None)
+        bound, turn = torch.stack(self._floors)[:, rows].min(0)
+        rival = torch.stack(self._turns[: len(self._floors)])[turn, rows]
+        return bound if len(self._floors) == len(self._turns) else torch.zeros_like(bound), rival
+
+    def least_moves(self, rows: Tensor, overshoot: float | None) -> Tensor:
+        """The least move past any rival's boundary. Without an `overshoot`, it sets the floors."""
+        search, ball, label = self._search, self._search.region.ball, self._search.goal.label
+        best = torch.zeros_like(search.attempt[rows])
+        cutoff = torch.full((len(rows),), search.judge.block.radius, dtype=torch.float64)
+        for turn, rival in enumerate(self._turns):
+            if turn > 1 and search.budget.late:
+                break
+            if turn == len(self._floors):
+                self._floors.append(torch.where(rival == label, math.inf, 0).double())
+            floors = self._floors[turn] if overshoot is None else self._floors[turn].clone()
+            lanes = ((floors[rows] <= cutoff) & (rival != label)[rows]).nonzero()[:, 0]
+            if not len(lanes):
+                continue
+            some = rows[lanes]
+            rate, need, lattice = self._planes.overtake(some, rival[some], label[some], overshoot)
+            if ball.p:  # Without the box, the distance is a quick lower bound.
+                dual = math.inf if ball.p == 1 else 1 / (1 - 1 / ball.p)
+                quick = need.clamp(min=0) / torch.linalg.vector_norm(rate, dual, 1)
+                floors[some] = quick.nan_to_num(0, math.inf)
+                near = floors[some] <= cutoff[lanes]
+                lanes, rate, need, lattice = lanes[near], rate[near], need[near], lattice.of(near)
+            if not len(lanes):
+                continue
+            delta, floors[rows[lanes]] = least_move(
+                ball, rate, need, lattice, cutoff[lanes], self._work
             )
-            if overshoot is None:
-                floors[rows[lanes], rival[lanes]] = quick
-            near = quick <= cutoff[lanes]
-            lanes, rate, need, lattice = lanes[near], rate[near], need[near], lattice.of(near)
-        if not len(lanes):
-            continue
-        delta, bound = least_move(ball, rate, need, lattice, cutoff[lanes], work)
-        if overshoot is None:
-            floors[rows[lanes], rival[lanes]] = bound
-        size = ball.size(delta).where(delta.any(1) | (need <= 0), math.inf)
-        better = size <= cutoff[lanes] * (1 + 1e-12)
-        best[lanes[better]], cutoff[lanes[better]] = delta[better], size[better]
-    return best
+            size = ball.size(delta).where(delta.any(1) | (need <= 0), math.inf)
+            better = size <= cutoff[lanes] * (1 + 1e-12)
+            best[lanes[better]], cutoff[lanes[better]] = delta[better], size[better]
+        return best
 
 
 def _reach_target(search: Search, planes: Planes, work: float) -> Solved:

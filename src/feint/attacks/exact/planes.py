@@ -10,7 +10,7 @@ from torch import Tensor
 from feint.attacks.exact.halfspace import allowing_for
 from feint.attacks.exact.polytope import Box, Limits, Move, nearest
 from feint.attacks.search import Search
-from feint.models.estimators.agreement import linear_scores
+from feint.models.estimators.agreement import LinearScores
 from feint.threats.block import Lattice
 
 
@@ -71,11 +71,11 @@ class Planes:
         self.widest = self._block.widest_lattice
         self._clearance = search.judge.clearance
         self.slopes = torch.from_numpy(front.slopes(linear.weights.numpy()))
-        parts = linear_scores(linear, front, points.double().numpy())
-        self.scores, self._noise, self._drift = map(torch.from_numpy, parts)
-        if self.duels is None:
+        self._copied = LinearScores(linear, front, points.double().numpy())
+        self.scores = torch.from_numpy(self._copied.values)
+        self._drift, self._shift_noise = torch.from_numpy(self._copied.drift), model.shift_noise
+        if model.shift_noise:
             self.scores -= model.shift
-            self._noise += model.shift_noise
 
     def overtake(
         self, rows: Tensor, winner: Tensor, loser: Tensor, overshoot: float | None
@@ -95,11 +95,15 @@ class Planes:
         rates, needs, noise, drift = (part.numpy() for part in self._gap(rows, winner, loser))
         return Walls(rates, needs, noise, drift, float(self._clearance[rows[0]]))
 
+    def _noise(self, rows: Tensor, scores: Tensor) -> Tensor:
+        noise = self._copied.noise_at(rows.numpy(), scores.numpy())
+        return torch.from_numpy(noise) + self._shift_noise
+
     def _gap(self, rows: Tensor, winner: Tensor, loser: Tensor | None) -> tuple[Tensor, ...]:
         slopes, need = self.slopes[winner], -self.scores[rows, winner]
-        noise, drift = self._noise[rows, winner], self._drift[winner]
+        noise, drift = self._noise(rows, winner), self._drift[winner]
         if loser is not None:
             slopes, need = slopes - self.slopes[loser], need + self.scores[rows, loser]
-            noise, drift = noise + self._noise[rows, loser], drift + self._drift[loser]
+            noise, drift = noise + self._noise(rows, loser), drift + self._drift[loser]
         rates = self._block.rates(rows, slopes)
         return rates, need, noise, self._block.rates(rows, drift).abs()

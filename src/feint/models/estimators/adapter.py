@@ -71,7 +71,8 @@ class Estimator(Model):
         self.device, self.dtype = torch.device("cpu"), torch.float64
         floats = (float(np.finfo(kind).eps) for kind in space.float_types)
         self.rounding = max(_LEAST_ROUNDING, *floats)
-        size = max(1, min(4096, _BATCH_VALUES // (math.prod(space.shape) + 8 * len(self._places))))
+        widest = max(math.prod(space.shape), len(self._places) // 2)
+        size = max(1, min(4096, _BATCH_VALUES // widest))
         self._in_batches = Batches(options.batch_size or size)
 
         self._scoring = self._scoring_method(options.outputs)
@@ -258,7 +259,8 @@ class Estimator(Model):
         if scores.dtype == np.float32:
             self.rounding = max(self.rounding, 2**-23)
         prediction = self._decide(batch, scores)
-        scores = np.require(scores, float, "WC").reshape(len(batch), -1)
+        # A model that Feint does not know may write to the same array again.
+        scores = np.array(scores, float, copy=None if self.proves else True).reshape(len(batch), -1)
         return torch.from_numpy(scores), prediction
 
     def _decide(self, batch: Tensor, probabilities: Any) -> Tensor:

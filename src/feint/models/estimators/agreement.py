@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from feint.models.estimators.forest import Forest
-from feint.models.estimators.front import Front
+from feint.models.estimators.front import Front, dense
 from feint.models.estimators.links import Link
 from feint.models.estimators.smooth import Duels, Linear, Neighbours
 
@@ -49,23 +49,37 @@ def copied(structure: Any, front: Front, points: Tensor, shift: Scores) -> Copie
         return _of_forest(structure, front.exact(values))
     if isinstance(structure, Neighbours):
         return Copied(_of_neighbours(structure, front, values), None)
-    raw = Scores(*linear_scores(structure, front, values)[:2])
+    linear = LinearScores(structure, front, values)
+    raw = Scores(linear.values, linear.noise())
     if structure.duels is not None:
         return _of_duels(structure.duels, raw)
     return Copied(Scores(raw.values - shift.values, raw.noise + shift.noise), raw)
 
 
-def linear_scores(
-    linear: Linear, front: Front, points: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The scores, their noise, and how that grows with a move of each of a search's features."""
-    features = torch.from_numpy(front.features(points))
-    scores = torch.addmm(linear.bias, features, linear.weights.T).numpy()
-    error = front.rounding + linear.rounding
-    sizes, by_move = front.magnitudes(points, linear.sizes.numpy())
-    sizes += linear.bias.abs().numpy()
-    sizes *= error
-    return scores, sizes, error * by_move
+class LinearScores:
+    """A linear copy's scores at some points.
+
+    Attributes:
+        drift: How each score's noise grows with a move of each of a search's features.
+    """
+
+    def __init__(self, linear: Linear, front: Front, points: np.ndarray) -> None:
+        self.values = front.features(points) @ linear.weights.numpy().T
+        self.values += linear.bias.numpy()
+        error = front.rounding + linear.rounding
+        by_entry, besides = front.magnitudes(linear.sizes.numpy())
+        self._entries, self._by_entry = np.abs(dense(front.expand(points))), error * by_entry
+        self._besides = error * (besides + linear.bias.abs().numpy())
+        self.drift = self._by_entry[:, : front.searched].copy()
+        self.drift[:, len(front.low) :] = 0
+
+    def noise(self) -> np.ndarray:
+        return self._entries @ self._by_entry.T + self._besides
+
+    def noise_at(self, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """The same for one score of each of some points."""
+        terms = np.einsum("ij,ij->i", self._entries[rows], self._by_entry[scores])
+        return terms + self._besides[scores]
 
 
 def distance_noise(copy: Neighbours, front: Front, sizes: Any, spread: Any) -> np.ndarray:

@@ -100,15 +100,12 @@ class Front:
             most = max(most, float(((given - on_grid) / given).abs().nan_to_num(0).max()))
         return most
 
-    def magnitudes(self, points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each row of weights: the most that it sums at each point, and per unit of a move."""
-        by_entry = dense(abs(self.matrix) @ weights.T)
-        columns = len(self.low)
-        sizes = abs(self.expand(points)) @ by_entry
+    def magnitudes(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The most that each row of weights sums: for each entry of `expand`, and besides."""
+        by_entry = dense(abs(self.matrix) @ weights.T).T
         # Any option may be taken, so all are counted from the start.
-        sizes += by_entry[columns : self.searched].sum(0) + weights @ self._constant_terms
-        by_entry[columns:] = 0
-        return sizes, by_entry[: self.searched].T
+        options = by_entry[:, len(self.low) : self.searched].sum(1)
+        return by_entry, options + weights @ self._constant_terms
 
     def feature_magnitudes(self, points: np.ndarray, moves: Any = 0) -> np.ndarray:
         """The most that goes into each feature, after a move of each column by up to `moves`."""
