@@ -28,7 +28,7 @@ class Options:
         outputs: `"logits"`, `"probabilities"` or `"labels"`, where that cannot be inferred.
         classes: The label of each of the model's outputs, if not 0, 1, 2 and so on.
         threshold: The probability above which a binary model predicts its second class.
-        queries: A hard cap on the model passes per sample, with everything counted.
+        queries: A hard cap on the model passes per sample, with all counted but the audit.
         time_limit: Seconds after which searches stop. Results then depend on the machine.
         channel_axis: The axis of x that holds an image's channels, where that is unclear.
         trust: Allows a model file in a format that can run code when it is loaded.

@@ -13,7 +13,7 @@ from sklearn.svm import SVC
 from table_cases import SCALE, TREES, blobs, encoded, fit, least_on_table, small_table
 
 import feint
-from feint.attacks.exact import audit, challenges, linear
+from feint.attacks.exact import audit, challenges, planes
 from feint.attacks.exact.trees.paths import Paths
 from feint.models.estimators import links, smooth
 from feint.models.estimators.forest import Forest
@@ -64,7 +64,7 @@ def overstate(_, solution):
 SABOTAGE = {
     "weights": (LogisticRegression, {}, smooth.Linear, "__init__", shrink_weights),
     "link": (LogisticRegression, {"threshold": 0.8}, links.Softmax, "cut", lambda *_: (1.0, 0.16)),
-    "linear solver": (LogisticRegression, {}, linear, "least_move", overstate),
+    "linear solver": (LogisticRegression, {}, planes, "least_move", overstate),
     "split": (TREES["xgboost"], {}, Forest, "__init__", move_a_split),
     "category": (TREES["forest"], {}, Splits, "__init__", forget_a_category),
     "leaf": (TREES["lightgbm"], {}, Forest, "__init__", change_a_leaf),
@@ -149,7 +149,7 @@ def test_a_disagreement_in_a_late_block_withdraws_the_earlier_ones_too(monkeypat
 def test_another_attack_that_beats_a_bound_withdraws_it(monkeypatch):
     x, y = blobs()
     model = fit(LogisticRegression(), x, y)
-    after(monkeypatch, linear, "least_move", overstate)
+    after(monkeypatch, planes, "least_move", overstate)
     monkeypatch.setattr(audit, "audit", lambda *_: None)
     report = feint.evaluate(model, x[:5], None, feint.L2(domain=None), effort="quick")
     assert not report.result.lower_bound.any() and "audit" in report.findings[0]

@@ -9,7 +9,7 @@ import xgboost
 from lightgbm import LGBMClassifier
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
-from sklearn.impute import KNNImputer
+from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import MultinomialNB
@@ -87,6 +87,14 @@ def test_a_sample_that_lies_on_a_split_at_zero(norm):
     model = HistGradientBoostingClassifier(max_iter=1, min_samples_leaf=1).fit(train, train.a > 0)
     threat = norm(1, domain=feint.Columns.of(train))
     assert feint.attack(model, pd.DataFrame({"a": [0.0]}), None, threat).status == "broken"
+
+
+def test_a_split_on_whether_an_unbounded_column_is_missing():
+    x = pd.DataFrame({"a": [np.nan, 1.0, 3.0, 5.0] * 3})
+    model = make_pipeline(SimpleImputer(add_indicator=True), DecisionTreeClassifier())
+    model.fit(x, x.a.isna())
+    result = feint.attack(model, x[:2], None, feint.L0(1, domain=None), Exact())
+    assert result.status.tolist() == ["certified"] * 2
 
 
 def test_a_scaler_whose_mean_dwarfs_the_range_that_is_allowed():

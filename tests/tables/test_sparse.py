@@ -1,6 +1,7 @@
 """Sparse matrices reach the model sparse, and come back so."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy import sparse
@@ -82,6 +83,13 @@ def test_a_function_gets_it_sparse_and_a_module_gets_a_tensor():
     module.weight.data[0], module.bias.data[0] = torch.tensor(weights), 0.1
     results = [feint.attack(model, x, None, feint.Linf(0.3)) for model in (function, module)]
     assert np.array_equal(*(result.status for result in results)) and results[0].success.any()
+
+
+def test_other_sparse_containers_are_refused_with_their_cure():
+    frame = pd.DataFrame.sparse.from_spmatrix(WORDS[:5])
+    for x, cure in ((frame, "to_coo"), (torch.tensor(COUNTS[:5]).to_sparse(), "to_dense")):
+        with pytest.raises(feint.InputError, match=cure):
+            feint.attack(fit(MultinomialNB(), WORDS, Y), x, None, THREAT)
 
 
 def test_stored_zeros_are_refused_where_they_could_mean_something_else():

@@ -42,6 +42,11 @@ def as_frame(x: Any, name: str) -> "pd.DataFrame":
         return pd.DataFrame(values)
     if x.empty:
         raise InputError(f"{name} is empty: it has no samples to attack (shape {x.shape}).")
+    if any(isinstance(kind, pd.SparseDtype) for kind in x.dtypes):
+        raise InputError(
+            f"{name} has columns of pandas' sparse dtype. Pass a SciPy matrix, as from "
+            f"{name}.sparse.to_coo(), or make those columns dense."
+        )
     if not x.columns.is_unique:
         twice = x.columns[x.columns.duplicated()][0]
         raise InputError(f"{name} has more than one column named {twice!r}. Rename them.")

@@ -13,7 +13,7 @@ from itertools import combinations
 import torch
 
 from feint.attacks.exact.examples import Solved, farthest_along, has_answer, submit_nearest
-from feint.attacks.exact.halfspace import allowing_for, least_move
+from feint.attacks.exact.halfspace import allowing_for, either_way, least_move
 from feint.attacks.exact.planes import Planes
 from feint.attacks.exact.polytope import Box, Limits, nearest
 from feint.attacks.search import Search
@@ -47,7 +47,8 @@ class _Sample:
         pairs = list(zip(self._duels.first.tolist(), self._duels.second.tolist(), strict=True))
         self._place = {pair: at for at, pair in enumerate(pairs + [pair[::-1] for pair in pairs])}
         drift, rate = torch.from_numpy(walls.drift), torch.from_numpy(walls.rates)
-        rate, lattice = allowing_for(drift, rate, planes.widest.of(same.repeat(2)))
+        rate, reversible = allowing_for(drift, rate)
+        lattice = either_way(planes.widest.of(same.repeat(2)), reversible)
         need = torch.from_numpy(walls.needs - walls.noise)
         far = torch.full_like(need, math.inf)
         floors = least_move(search.region.ball, rate, need, lattice, far, work / 100)[1]

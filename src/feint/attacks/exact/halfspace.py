@@ -81,12 +81,18 @@ class _Problems:
         return value[:, 0].nan_to_num(0, 0, 0).clamp(min=0)
 
 
-def allowing_for(drift: Tensor, rate: Tensor, lattice: Lattice) -> tuple[Tensor, Lattice]:
-    """A rate and a lattice that gain at least as much as rate . delta + drift . |delta| can."""
-    # Where rounding outweighs the rate, a move in either direction may help.
-    either, room = drift > rate.abs(), lattice.high.maximum(-lattice.low)
-    low, high = lattice.low.where(~either, -room), lattice.high.where(~either, room)
-    return rate + drift.copysign(rate), lattice._replace(low=low, high=high)
+def allowing_for(drift: Tensor, rate: Tensor) -> tuple[Tensor, Tensor]:
+    """A rate that gains at least rate . delta + drift . |delta|, with `either_way` where flagged.
+
+    Where rounding outweighs the rate, a move in either direction may help.
+    """
+    return rate + drift.copysign(rate), drift > rate.abs()
+
+
+def either_way(lattice: Lattice, flagged: Tensor) -> Lattice:
+    room = lattice.high.maximum(-lattice.low)
+    low, high = lattice.low.where(~flagged, -room), lattice.high.where(~flagged, room)
+    return lattice._replace(low=low, high=high)
 
 
 def least_move(

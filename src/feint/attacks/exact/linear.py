@@ -17,7 +17,6 @@ from feint.attacks.exact.examples import (
     submit_nearest,
     unanswered,
 )
-from feint.attacks.exact.halfspace import least_move
 from feint.attacks.exact.planes import Planes
 from feint.attacks.exact.polytope import Box, Limits, nearest
 from feint.attacks.search import Search
@@ -78,19 +77,17 @@ class _Rivals:
             if not len(lanes):
                 continue
             some = rows[lanes]
-            rate, need, lattice = self._planes.overtake(some, rival[some], label[some], overshoot)
+            passing = self._planes.overtake(some, rival[some], label[some], overshoot)
             if ball.p:  # Without the box, the distance is a quick lower bound.
                 dual = math.inf if ball.p == 1 else 1 / (1 - 1 / ball.p)
-                quick = need.clamp(min=0) / torch.linalg.vector_norm(rate, dual, 1)
+                quick = passing.need.clamp(min=0) / torch.linalg.vector_norm(passing.rate, dual, 1)
                 floors[some] = quick.nan_to_num(0, math.inf)
                 near = floors[some] <= cutoff[lanes]
-                lanes, rate, need, lattice = lanes[near], rate[near], need[near], lattice.of(near)
+                lanes, passing = lanes[near], passing[near]
             if not len(lanes):
                 continue
-            delta, floors[rows[lanes]] = least_move(
-                ball, rate, need, lattice, cutoff[lanes], self._work
-            )
-            size = ball.size(delta).where(delta.any(1) | (need <= 0), math.inf)
+            delta, floors[passing.rows] = passing.least_move(ball, cutoff[lanes], self._work)
+            size = ball.size(delta).where(delta.any(1) | (passing.need <= 0), math.inf)
             better = size <= cutoff[lanes] * (1 + 1e-12)
             best[lanes[better]], cutoff[lanes[better]] = delta[better], size[better]
         return best
@@ -112,7 +109,7 @@ def _reach_target(search: Search, planes: Planes, work: float) -> Solved:
         if search.budget.late:
             break
         relaxed = planes.overtake(rows, target[rows], torch.full_like(rows, other), None)
-        floor = least_move(ball, *relaxed, radius, work / 10)[1]
+        floor = relaxed.least_move(ball, radius, work / 10)[1]
         hardest[rows[floor > judge.lower_bound[rows]]] = other
         judge.prove(rows, floor)
     for row in unanswered(search, rows).tolist():

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feint.attacks.exact.halfspace import allowing_for
+from feint.attacks.exact.halfspace import allowing_for, either_way, least_move
 from feint.attacks.exact.polytope import Box, Limits, Move, nearest
 from feint.attacks.search import Search
 from feint.models.estimators.agreement import LinearScores
+from feint.threats.balls import Ball
 from feint.threats.block import Lattice
 
 
@@ -50,6 +51,29 @@ class Walls:
         return self.rates, self.needs - self.noise - drift.sum(1)
 
 
+@dataclass(frozen=True)
+class Overtaking:
+    """Conditions rate @ delta >= need, one for each of some `rows` of a lattice."""
+
+    rows: Tensor
+    rate: Tensor
+    need: Tensor
+    lattice: Lattice
+    reversible: Tensor | None = None
+
+    def __getitem__(self, some: Tensor) -> "Overtaking":
+        reversible = None if self.reversible is None else self.reversible[some]
+        return Overtaking(
+            self.rows[some], self.rate[some], self.need[some], self.lattice, reversible
+        )
+
+    def least_move(self, ball: Ball, cutoff: Tensor, work: float) -> tuple[Tensor, Tensor]:
+        lattice = self.lattice.of(self.rows)
+        if self.reversible is not None and self.reversible.any():
+            lattice = either_way(lattice, self.reversible)
+        return least_move(ball, self.rate, self.need, lattice, cutoff, work)
+
+
 class Planes:
     """A block's samples before a linear model.
 
@@ -79,16 +103,13 @@ class Planes:
 
     def overtake(
         self, rows: Tensor, winner: Tensor, loser: Tensor, overshoot: float | None
-    ) -> tuple[Tensor, Tensor, Lattice]:
-        """The rate, the need and the lattice with which a class passes another.
-
-        Without an `overshoot`, at which it might, given rounding.
-        """
+    ) -> Overtaking:
+        """What it takes for a class to pass another; without an `overshoot`, given rounding."""
         rate, need, noise, drift = self._gap(rows, winner, loser)
         if overshoot is not None:
-            return rate, need + overshoot * self._clearance[rows], self.lattice.of(rows)
-        rate, lattice = allowing_for(drift, rate, self.widest.of(rows))
-        return rate, need - noise, lattice
+            return Overtaking(rows, rate, need + overshoot * self._clearance[rows], self.lattice)
+        rate, reversible = allowing_for(drift, rate)
+        return Overtaking(rows, rate, need - noise, self.widest, reversible)
 
     def walls(self, rows: Tensor, winner: Tensor, loser: Tensor | None) -> Walls:
         """`rows` repeats one sample. Without a `loser`, the score must be positive."""

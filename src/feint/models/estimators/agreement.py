@@ -1,5 +1,6 @@
 """What a model must answer if Feint's copy of it is right, given rounding."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from feint.models.estimators.forest import Forest
 from feint.models.estimators.front import Front, dense
 from feint.models.estimators.links import Link
 from feint.models.estimators.smooth import Duels, Linear, Neighbours
+
+_FEW_SCORES = 2**20
 
 
 class Scores(NamedTuple):
@@ -50,7 +53,7 @@ def copied(structure: Any, front: Front, points: Tensor, shift: Scores) -> Copie
     if isinstance(structure, Neighbours):
         return Copied(_of_neighbours(structure, front, values), None)
     linear = LinearScores(structure, front, values)
-    raw = Scores(linear.values, linear.noise())
+    raw = Scores(linear.values, linear.noise)
     if structure.duels is not None:
         return _of_duels(structure.duels, raw)
     return Copied(Scores(raw.values - shift.values, raw.noise + shift.noise), raw)
@@ -73,11 +76,14 @@ class LinearScores:
         self.drift = self._by_entry[:, : front.searched].copy()
         self.drift[:, len(front.low) :] = 0
 
+    @cached_property
     def noise(self) -> np.ndarray:
         return self._entries @ self._by_entry.T + self._besides
 
     def noise_at(self, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """The same for one score of each of some points."""
+        if self.values.size <= _FEW_SCORES:
+            return self.noise[rows, scores]
         terms = np.einsum("ij,ij->i", self._entries[rows], self._by_entry[scores])
         return terms + self._besides[scores]
 

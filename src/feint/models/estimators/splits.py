@@ -132,6 +132,7 @@ class Splits:
         owners = np.full(len(front.plain) + 1, -1)
         owners[self.numbers] = np.arange(len(self.numbers))
         sources = owners[front.sources(lambda values: self._prepared(values, wide=True))[0]]
+        self._follows_number = sources >= 0
         options = [
             at for at, one in enumerate(self.choices, len(self.numbers)) for _ in one.options
         ]
@@ -170,7 +171,7 @@ class Splits:
         if (at_low > at_high).any():
             raise Unmodelled("a step that reverses a column")
         unreached = np.stack([at_low > threshold, at_high <= threshold]) & np.isfinite(threshold)
-        if (unreached & self._is_cut_short[:, column]).any():
+        if (unreached & self._is_cut_short[:, column] & self._follows_number[feature]).any():
             raise Unmodelled("a split at a value too large for its steps")
         back = back.reshape(-1)
         # A blank value breaks the order of a column, unless it goes the way of its neighbours.

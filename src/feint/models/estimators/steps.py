@@ -16,6 +16,10 @@ _MIXERS = ("PCA", "IncrementalPCA", "TruncatedSVD", "GaussianRandomProjection")
 _SELECTORS = ("VarianceThreshold", "SelectKBest", "SelectPercentile", "SelectFromModel", "RFE")
 _FILLERS = ("KNNImputer", "IterativeImputer")
 _VECTORISERS = ("CountVectorizer", "TfidfVectorizer", "HashingVectorizer")
+_MODELLED = (
+    *(*_SCALERS, *_ENCODERS, *_MIXERS, *_SELECTORS, *_FILLERS),
+    *("SimpleImputer", "Pipeline", "ColumnTransformer", "FunctionTransformer"),
+)
 
 
 class _Feature(NamedTuple):
@@ -86,7 +90,7 @@ class Flow:
         if step is None or isinstance(step, str):
             return [] if step == "drop" else features
         try:
-            if name:
+            if name in _MODELLED:
                 check_parameters(step)
         except Unmodelled as reason:
             self.unknown.append(str(reason))
