@@ -118,6 +118,20 @@ def test_a_rule_at_one_columns_end_is_found_whatever_the_limits(core, limit, mon
     assert not result.lower_bound.any() and "audit" in result.findings[0]
 
 
+def test_a_model_that_refuses_a_challenge_gets_no_certificate(monkeypatch):
+    x, y = blobs()
+    model, honest = fit(LogisticRegression(), x, y), LogisticRegression.predict
+
+    def strict(self, data):
+        if data.max() == 1:
+            raise ValueError("out of range")
+        return honest(self, data)
+
+    monkeypatch.setattr(LogisticRegression, "predict", strict)
+    report = feint.evaluate(model, x[:2] / 2, None, feint.Linf(1e-3), effort="quick")
+    assert not report.certified_accuracy and "audit" in report.findings[0]
+
+
 def test_a_proof_that_was_finished_after_the_time_limit_is_audited_too(monkeypatch):
     x, y = blobs()
     arguments = (fit(LogisticRegression(), x, y), x[:9], None, feint.L2(1e-3))

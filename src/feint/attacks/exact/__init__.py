@@ -69,10 +69,7 @@ class Exact(Method):
                 judge.prove(rows, judge.lower_bound[rows].ceil().maximum(settled[rows].double()))
             if judge.lower_bound.any() or not search.budget.timed_out:
                 audit(search, model, rows, solved.worst, solved.refused)
-        if (radius := search.region.radius) is not None:
-            stuck = (search.region.pinned() & ~judge.misclassified).nonzero()[:, 0]
-            beyond = radius[stuck, 0].nextafter(torch.tensor(math.inf))
-            judge.prove(stuck, beyond if search.region.ball.p else beyond.ceil())
+        _prove_pinned(search)
         settled = (settled | judge.certified) & model.proves
         if model.proves and judge.block.certifiable:
             search.tried_proofs = True
@@ -82,6 +79,18 @@ class Exact(Method):
             search.budget.starved |= judge.open & ~settled
         search.searched |= settled
         return settled
+
+
+def _prove_pinned(search: Search) -> None:
+    """A sample that cannot move at all within eps has no example."""
+    judge, radius = search.judge, search.region.radius
+    if radius is None or not (pinned := search.region.pinned() & ~judge.misclassified).any():
+        return
+    own, widest = judge.block.lattice, judge.block.widest_lattice
+    held_by_the_rows = ((widest.high > widest.low) & (own.high == own.low)).any(1)
+    rows = (pinned & ~held_by_the_rows).nonzero()[:, 0]
+    beyond = radius[rows, 0].nextafter(torch.tensor(math.inf))
+    judge.prove(rows, beyond if search.region.ball.p else beyond.ceil())
 
 
 def applies(search: Search) -> bool:

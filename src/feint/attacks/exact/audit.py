@@ -13,6 +13,7 @@ from torch import Tensor
 
 from feint.attacks.exact.challenges import Challenges
 from feint.attacks.search import Search
+from feint.errors import InputError
 from feint.judge import Disagreement
 from feint.models.estimators import Estimator
 
@@ -53,7 +54,12 @@ def audit(
     possible = replace(block, eps=None).admits(owners, inputs)
     owners, inputs = owners[possible], inputs[possible]
 
-    prediction, differs = model.compare(block.for_model(inputs))
+    try:
+        prediction, differs = model.compare(block.for_model(inputs))
+    except InputError as error:
+        if model.proves:
+            raise Disagreement("The model refuses an input that its copy answers.") from error
+        return
     size = block.distance(owners, inputs)
     succeeds = judge.goal[owners].met_by(prediction) & (size > 0)
     if not model.proves:
@@ -62,7 +68,8 @@ def audit(
             judge.submit_examples(owners[succeeds], inputs[succeeds], METHOD)
     elif differs.any():
         raise Disagreement("The model and its copy give different answers.")
-    elif (succeeds & (size < judge.lower_bound[owners] * (1 - 1e-9))).any() or (
-        succeeds & judge.certified[owners] & (size <= block.radius)
-    ).any():
-        raise Disagreement("An example lies within a proven bound.")
+    else:
+        beats_bound = size < judge.lower_bound[owners] * (1 - 1e-9)
+        beats_certificate = judge.certified[owners] & (size <= block.radius)
+        if (succeeds & (beats_bound | beats_certificate)).any():
+            raise Disagreement("An example lies within a proven bound.")

@@ -1,7 +1,6 @@
 """The adapter for fitted estimators. Their own `predict` is the judge."""
 
 import math
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -14,6 +13,7 @@ from feint.errors import InputError
 from feint.models.adapter import Answer, Loss, Model, Modes, differentiate
 from feint.models.batching import Batches
 from feint.models.estimators import agreement, smooth
+from feint.models.estimators.caller import Caller
 from feint.models.estimators.forest import Forest
 from feint.models.estimators.front import Front
 from feint.models.estimators.links import Link, smooth_link
@@ -27,7 +27,6 @@ from feint.threats.space import Space
 _BATCH_VALUES = 2**22
 # The copy's arithmetic differs from the library's by more than one rounding.
 _LEAST_ROUNDING = 1e-10
-_SEVERAL_LABELS = "The model gives several labels per sample; Feint needs one."
 
 UNMODELLED = (
     "Feint has no exact copy of this {name}, because of {reason}. So it has no gradients and "
@@ -65,19 +64,20 @@ class Estimator(Model):
         maker = parts.core.booster if known_as(parts.core) == "Classifier" else parts.core
         boosting = {"xgboost", "lightgbm"} & {library_of(maker)}
         self.libraries = ("sklearn", *boosting)
-        self._places = {label: place for place, label in enumerate(parts.classes.tolist())}
+        self._count = len(parts.classes)
         if is_frame(space.x):
             parts.check_columns(list(space.x.columns))
         self.device, self.dtype = torch.device("cpu"), torch.float64
         floats = (float(np.finfo(kind).eps) for kind in space.float_types)
         self.rounding = max(_LEAST_ROUNDING, *floats)
-        widest = max(math.prod(space.shape), len(self._places) // 2)
+        widest = max(math.prod(space.shape), self._count // 2)
         size = max(1, min(4096, _BATCH_VALUES // widest))
         self._in_batches = Batches(options.batch_size or size)
 
-        self._scoring = self._scoring_method(options.outputs)
-        self.reading = Reading(self._scoring == "predict_proba", len(self._places), self._threshold)
-        self.shift = torch.zeros(len(self._places), dtype=self.dtype)
+        self._caller = Caller(parts.whole, parts.classes, space, options)
+        self._scoring = self._caller.scoring
+        self.reading = Reading(self._scoring == "predict_proba", self._count, self._threshold)
+        self.shift = torch.zeros(self._count, dtype=self.dtype)
         self._copy: smooth.Copy | None = None
         self._checked = False
         self.offers = frozenset(["labels", "scores"] if self._scoring else ["labels"])
@@ -90,23 +90,10 @@ class Estimator(Model):
             self._decide_on_proofs()
         known = self._copy is not None or self.proves
         # Without steps, whole numbers reach the classifier exactly, and a tie is a real one.
-        exact = not parts.steps and space.levels == 1 and set(space.precision) == {None}
+        exact = not parts.steps and space.levels == 1 and all(one.whole for one in space.precision)
         self.may_be_random = not known
         self.steady = known and (exact or isinstance(self.structure, Forest))
         self.calls = 1 + (not known and self._scoring is not None and self._threshold is None)
-
-    def _scoring_method(self, outputs: str | None) -> str | None:
-        whole = self._parts.whole
-        if self._threshold is not None:
-            if len(self._places) != 2:
-                raise InputError(
-                    f"threshold is for binary models, and this one has {len(self._places)} classes."
-                )
-            if not hasattr(whole, "predict_proba") or outputs == "labels":
-                raise InputError("threshold is a probability, and the model has no predict_proba.")
-            return "predict_proba"
-        names = ("decision_function", "predict_proba")[:: -1 if outputs == "probabilities" else 1]
-        return next((name for name in names if outputs != "labels" and hasattr(whole, name)), None)
 
     def _take_apart(self) -> None:
         parts, space = self._parts, self._space
@@ -118,14 +105,14 @@ class Estimator(Model):
         if len(space.shape) != 1:
             raise Unmodelled("samples that are not rows")
         # The user's own call gives the clearest error about data that does not fit.
-        self._predict(space.present(space.first_rows()))
+        self._caller.predict(space.first_rows())
         names = list(space.x.columns) if is_frame(space.x) else list(range(space.shape[0]))
-        self.front = Front(parts.steps, parts.flow(names), space, self._guarded)
+        self.front = Front(parts.steps, parts.flow(names), space)
         nearest = isinstance(copy, smooth.Neighbours) and copy.count == 1
         if trees is not None or nearest or isinstance(copy, smooth.Linear):
             parts.check_parameters()
         if trees is not None:
-            self.structure = Forest(trees, self.front, len(self._places), self._threshold)
+            self.structure = Forest(trees, self.front, self._count, self._threshold)
             self.link = trees.link
         else:
             self.front.measure()
@@ -167,7 +154,8 @@ class Estimator(Model):
     def answer(self, points: Tensor) -> Answer:
         self.forwards += self.calls * len(points)
         scores, prediction = self._in_batches(points, lambda batch, _: self._ask(batch))
-        if self._copy is not None and not (self._checked or self.proves):
+        # A linear copy has the audit, whatever the norm.
+        if not (self._checked or self._copy is None or isinstance(self._copy, smooth.Linear)):
             self._check_copy(points, prediction)
         if self._scores_are_logits:
             return Answer(scores, scores, prediction)
@@ -179,7 +167,7 @@ class Estimator(Model):
     def _scores_are_logits(self) -> bool:
         """Whether the model's own scores are those of its copy, with a column for each class."""
         is_plain = isinstance(self._copy, smooth.Linear) and self._copy.duels is None
-        return is_plain and self._scoring == "decision_function" and len(self._places) > 2
+        return is_plain and self._scoring == "decision_function" and self._count > 2
 
     def logits(self, points: Tensor, *, rough: bool = False) -> Tensor:
         if self._copy is None:
@@ -212,8 +200,7 @@ class Estimator(Model):
 
     def compare(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The model's own predictions, and where its structure fails to reproduce its answers."""
-        whole: Any = self._parts.whole
-        by_margins = self._threshold is None and hasattr(whole, "decision_function")
+        by_margins = self._threshold is None and hasattr(self._parts.whole, "decision_function")
         by_margins &= not isinstance(self.structure, Forest)
         link = None if by_margins else self.link
         shift = agreement.Scores(self.shift.numpy(), np.asarray(self.shift_noise))
@@ -221,9 +208,9 @@ class Estimator(Model):
         def run(batch: Tensor, _: slice) -> tuple[Tensor, Tensor]:
             scores = None
             if by_margins or link is not None:
-                method = whole.decision_function if by_margins else whole.predict_proba
-                scores = np.asarray(self._guarded(method, self._space.present(batch)))
-            prediction = self._decide(batch, scores)
+                method = "decision_function" if by_margins else "predict_proba"
+                scores = self._caller.scores(batch, method)
+            prediction = self._caller.decide(batch, scores)
             deciding, raw = agreement.copied(self.structure, self.front, batch, shift)
             wrong = deciding.rule_out(prediction.numpy())
             if scores is not None and raw is not None:
@@ -250,61 +237,28 @@ class Estimator(Model):
         return logits if self._threshold is None else logits - self.shift
 
     def _ask(self, batch: Tensor) -> tuple[Tensor, Tensor]:
-        """Each call gets data of its own, since a step may work in place."""
         if self._scoring is None:
-            prediction = self._predict(self._space.present(batch))
-            return torch.eye(len(self._places), dtype=self.dtype)[prediction], prediction
-        method = getattr(self._parts.whole, self._scoring)
-        scores = np.asarray(self._guarded(method, self._space.present(batch)))
+            prediction = self._caller.predict(batch)
+            return torch.eye(self._count, dtype=self.dtype)[prediction], prediction
+        scores = self._caller.scores(batch, self._scoring)
         if scores.dtype == np.float32:
             self.rounding = max(self.rounding, 2**-23)
-        prediction = self._decide(batch, scores)
+        prediction = self._caller.decide(batch, scores)
         # A model that Feint does not know may write to the same array again.
         scores = np.array(scores, float, copy=None if self.proves else True).reshape(len(batch), -1)
         return torch.from_numpy(scores), prediction
 
-    def _decide(self, batch: Tensor, probabilities: Any) -> Tensor:
-        if self._threshold is None:
-            return self._predict(self._space.present(batch))
-        if (np.abs(probabilities.sum(1) - 1) > 1e-3).any():
-            raise InputError(_SEVERAL_LABELS)
-        return torch.from_numpy(probabilities[:, 1] > self._threshold).long()
-
-    def _predict(self, data: Any) -> Tensor:
-        labels = np.asarray(self._guarded(self._parts.whole.predict, data))
-        if labels.size != data.shape[0]:
-            raise InputError(_SEVERAL_LABELS)
-        try:
-            return torch.tensor([self._places[label] for label in labels.reshape(-1).tolist()])
-        except KeyError as error:
-            raise InputError(f"The model predicts {error}, which is not in its classes_.") from None
-
     def _as_logits(self, scores: Tensor) -> Tensor:
         core = self._parts.core
-        duels = getattr(core, "decision_function_shape", "") == "ovo" and len(self._places) > 2
+        duels = getattr(core, "decision_function_shape", "") == "ovo" and self._count > 2
         if duels and self._scoring == "decision_function":
             return smooth.Duels(core)(scores)
         if scores.shape[1] == 1:
             return torch.cat([torch.zeros_like(scores), scores], 1)
         return self.reading.logits(scores)
 
-    def _guarded(self, call: Callable[[Any], Any], data: Any) -> Any:
-        with warnings.catch_warnings():
-            # The user has seen these once, and a search makes thousands of calls.
-            warnings.filterwarnings("ignore", ".*(feature names|unknown categories)")
-            try:
-                return call(data)
-            except (ValueError, KeyError, TypeError) as error:
-                cure = ""
-                if "categor" in str(error) or "convert" in str(error):
-                    cure = (
-                        " Leave such rows out of x, and say which categories can exist with "
-                        "domain=feint.Columns.of(x, categorical=...)."
-                    )
-                raise InputError(f"The model refused its input: {error}.{cure}") from error
-
     def _check_copy(self, points: Tensor, prediction: Tensor) -> None:
-        """Drops a copy that would mislead a search from the start. Proofs have their own audit."""
+        """Drops a copy that would mislead a search from the start."""
         self._checked = True
         logits = self._copied_logits(points)
         noise = 1e3 * self.rounding * float(logits.abs().max()) + 2e-3

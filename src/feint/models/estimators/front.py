@@ -9,6 +9,7 @@ import torch
 from scipy import sparse
 
 from feint.errors import InputError
+from feint.models.estimators.caller import guarded
 from feint.models.estimators.names import Unmodelled
 from feint.models.estimators.steps import Flow
 from feint.threats.space import Space
@@ -49,10 +50,8 @@ class Front:
         precision: The values that each column can take.
     """
 
-    def __init__(
-        self, steps: list[Any], flow: Flow, space: Space, guarded: Callable[..., Any]
-    ) -> None:
-        self._steps, self._space, self._guarded, self.mixes = steps, space, guarded, flow.mixes
+    def __init__(self, steps: list[Any], flow: Flow, space: Space) -> None:
+        self._steps, self._space, self.mixes = steps, space, flow.mixes
         self.choices = space.table.choices if space.table else []
         self.low, self.high, self.gaps = space.extent
         self._constants = np.array([feature.constants for feature in flow.features])
@@ -139,7 +138,7 @@ class Front:
         try:
             with np.errstate(over="ignore"):
                 for step in self._steps:
-                    data = self._guarded(step.transform, data)
+                    data = guarded(step.transform, data)
         except InputError as error:
             # Its message could quote a value, and findings hold none.
             raise Unmodelled("a step that refuses the values that it is measured with") from error
