@@ -60,7 +60,7 @@ def files(run):
 @pytest.mark.parametrize(
     "command",
     [
-        "evaluate pipeline.skops table.csv --eps 1 --harmful 1",
+        "evaluate pipeline.skops table.csv --trust --eps 1 --harmful 1",
         "attack models.py:linear numbers.csv --eps 1 --method pgd",
         "evaluate models.py:linear scans --eps 0.1",
         "transfer craft numbers.csv --surrogate models.py:linear --eps 1",

@@ -128,8 +128,8 @@ def test_a_model_that_refuses_a_challenge_gets_no_certificate(monkeypatch):
         return honest(self, data)
 
     monkeypatch.setattr(LogisticRegression, "predict", strict)
-    report = feint.evaluate(model, x[:2] / 2, None, feint.Linf(1e-3), effort="quick")
-    assert not report.certified_accuracy and "audit" in report.findings[0]
+    result = feint.attack(model, x[:2], None, feint.Linf(1e-3), feint.attacks.Exact())
+    assert not result.lower_bound.any() and "audit" in result.findings[0]
 
 
 def test_a_proof_that_was_finished_after_the_time_limit_is_audited_too(monkeypatch):

@@ -15,7 +15,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MaxAbsScaler, StandardScaler
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from table_cases import NORMS, TREES, blobs, fit
@@ -138,7 +138,7 @@ def test_lightgbm_takes_zero_for_missing_in_numbers_but_not_in_categories():
     ("model", "reason"),
     [
         (LGBMClassifier(n_estimators=3, pred_early_stop=True, verbose=-1), "pred_early_stop"),
-        (make_pipeline(MaxAbsScaler(clip=True), LogisticRegression()), "clip of MaxAbsScaler"),
+        (make_pipeline(MinMaxScaler(clip=True), LogisticRegression()), "clip of MinMaxScaler"),
         (KNeighborsClassifier(1, metric="minkowski", metric_params={"w": [1, 9, 1]}), "metric"),
         (make_pipeline(KNNImputer(missing_values=0), LogisticRegression()), "filled in"),
         (MultinomialNB(class_prior=[0, 1]), "not finite"),
