@@ -165,7 +165,7 @@ def test_the_command_takes_a_reference(tmp_path, monkeypatch, capsys):
     model = xgboost.XGBClassifier(n_estimators=3, enable_categorical=True, n_jobs=1)
     model.fit(TRAIN.astype({"shop": "category"}), table.spam).save_model("model.json")
     table.to_csv("all.csv", index=False)
-    TRAIN.iloc[:, ::-1].to_csv("features.csv", index=False)
+    TRAIN.iloc[:, ::-1].assign(shop=["unseen", *TRAIN.shop[1:]]).to_csv("features.csv", index=False)
     table[table.spam == 1].to_csv("spam.csv", index=False)
     table[:50].to_csv("few.csv", index=False)
 

@@ -120,7 +120,7 @@ def _with_category_dtypes(data: Data, parts: Parts) -> Data:
     """Trees that split categories themselves want them in that dtype, which CSV lacks."""
     import pandas as pd
 
-    reference, named = frames.as_frame(data.reference, "The reference"), parts.named(data.x)
+    reference, named = frames.as_frame(data.reference, "The reference").copy(), parts.named(data.x)
     kinds = {}
     for place, (name, values) in enumerate(data.x.items()):
         is_text = not frames.holds_numbers(values)
@@ -130,10 +130,11 @@ def _with_category_dtypes(data: Data, parts: Parts) -> Data:
                 "category had in training. Give the codes in that column, or save the model again "
                 "with a newer version of its library."
             )
-        if (is_text or place in named) and name in reference:
-            kinds[name] = pd.CategoricalDtype(
-                frames.categories(pd.concat([reference[name], values]))
-            )
+        if not (is_text or place in named) or name not in reference:
+            continue
+        if place in named and parts.library == "xgboost":  # It refuses other categories.
+            reference[name] = reference[name].where(reference[name].isin(named[place]))
+        kinds[name] = pd.CategoricalDtype(frames.categories(pd.concat([reference[name], values])))
     return replace(data, x=data.x.astype(kinds), reference=reference.astype(kinds))
 
 

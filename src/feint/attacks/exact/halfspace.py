@@ -16,6 +16,8 @@ from feint.judge import best_per_row
 from feint.threats.balls import Ball
 from feint.threats.block import Lattice
 
+# The judge measures a number of steps by other arithmetic than a solver does.
+BELOW_ROUNDING = 1 - 1e-12
 _BISECTIONS = 47
 _SMALLEST = 1e-300
 # No move is tried beyond this, so that its square is finite.
@@ -125,6 +127,8 @@ def least_move(
         move[rows], bound[rows] = _least_radius(problems[rows])
     elif len(rows):
         move[rows], bound[rows] = _branch(ball, problems[rows], cutoff[rows], work)
+    if ball.p:
+        bound *= BELOW_ROUNDING
     bound = bound.where(~cut_short, bound.clamp(max=_FARTHEST if ball.p else 1))
     return move.copysign(rate), bound.where(need[:, 0] > 0, 0.0)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize
 
+from feint.attacks.exact.halfspace import BELOW_ROUNDING
 from feint.attacks.exact.programs import WIDEST, Program
 from feint.budget import Budget
 from feint.threats.block import Lattice
@@ -59,7 +60,8 @@ def nearest(
     binding = movable & (needs > -math.inf)
     rates, needs, nodes = rates[binding], needs[binding], math.ceil(limits.work * _NODES)
     if p == 2:
-        return _branch(rates, needs, box, cutoff, nodes // 10 + 1, limits.budget)
+        delta, bound = _branch(rates, needs, box, cutoff, nodes // 10 + 1, limits.budget)
+        return delta, bound * BELOW_ROUNDING
     return _programs(p, rates, needs, box, cutoff, nodes, limits.budget)
 
 

@@ -17,7 +17,7 @@ from feint.models.estimators.caller import Caller
 from feint.models.estimators.forest import Forest
 from feint.models.estimators.front import Front
 from feint.models.estimators.links import Link, smooth_link
-from feint.models.estimators.names import Unmodelled, known_as, library_of
+from feint.models.estimators.names import Unmodelled
 from feint.models.estimators.parts import Parts
 from feint.models.outputs import Reading
 from feint.options import Options
@@ -61,8 +61,7 @@ class Estimator(Model):
         assert parts.classes is not None
         self._parts, self._space, self._threshold = parts, space, options.threshold
         self.classes = parts.classes
-        maker = parts.core.booster if known_as(parts.core) == "Classifier" else parts.core
-        boosting = {"xgboost", "lightgbm"} & {library_of(maker)}
+        boosting = {"xgboost", "lightgbm"} & {parts.library}
         self.libraries = ("sklearn", *boosting)
         self._count = len(parts.classes)
         if is_frame(space.x):

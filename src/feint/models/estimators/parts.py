@@ -54,12 +54,18 @@ class Parts:
         self.classes = None if classes is None else np.array(np.asarray(classes).tolist())
 
     @property
+    def library(self) -> str:
+        """The package that the classifier's class comes from."""
+        is_bare = isinstance(self.core, boosters.Classifier)
+        return library_of(self.core.booster if is_bare else self.core)
+
+    @property
     def reads_absent_as_zero(self) -> bool:
         """Whether a zero that a sparse matrix leaves out is known to mean a plain 0."""
-        core = self.core.booster if isinstance(self.core, boosters.Classifier) else self.core
-        is_final = not hasattr(core, "estimator") and not hasattr(core, "estimators")
-        is_plain = is_final or known_as(core) in ensembles.READERS
-        return is_plain and bool(known_as(core)) and library_of(core) in ("sklearn", "lightgbm")
+        name = known_as(self.core)
+        wraps_others = hasattr(self.core, "estimator") or hasattr(self.core, "estimators")
+        is_plain = bool(name) and (name in ensembles.READERS or not wraps_others)
+        return is_plain and self.library in ("sklearn", "lightgbm")
 
     def as_refuted(self) -> "Parts":
         parts = copy.copy(self)
