@@ -73,13 +73,16 @@ DTYPES = ("float64", "float32", "float16", "int64", "int32", "int16", "int8", "u
 
 @dataclass(frozen=True)
 class Spec:
-    """A column, whose values lie within `size` above `offset`."""
+    """A column, whose values lie within `size` above `offset`, or are partly `zeros`.
+
+    A linear model's weight on it is set to 0 if it is `ignored`.
+    """
 
     dtype: str
     size: float
     offset: float
-    zeros: bool
-    ignored: bool
+    zeros: bool = False
+    ignored: bool = False
 
     def values(self, shares):
         if self.dtype == "category":  # The last one is rare.

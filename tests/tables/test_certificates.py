@@ -60,15 +60,6 @@ def test_one_step_of_a_wide_integer_column_is_tiny(core, norm):
     proven_exactly(result, (edge - x.bytes[:3]) / 10**10)
 
 
-@pytest.mark.parametrize("norm", NORMS[:3], ids=lambda norm: norm.name)
-def test_a_whole_number_of_steps_that_is_eps_exactly_is_within_it(norm):
-    x, model = np.arange(40)[:, None], linear([[1]], [-39.5])
-    columns = feint.Columns.of(x, bounds=(0, 50), scale=97)
-    for row in range(0, 40, 3):
-        result = feint.attack(model, x[[row]], None, norm((40 - row) / 97, domain=columns), Exact())
-        assert result.status == "broken" and not any("audit" in note for note in result.findings)
-
-
 def test_a_badly_scaled_program_proves_nothing_and_a_tiny_factor_still_counts():
     def bound(factor, most):
         program = Program(Budget(1, "cpu", None, None, 1))

@@ -3,8 +3,8 @@
 import warnings
 
 import numpy as np
-from fuzz_cases import TESTED, Trial, cases
-from hypothesis import event, given, reject
+from fuzz_cases import TESTED, Case, Spec, Trial, cases
+from hypothesis import event, example, given, reject
 
 import feint
 from feint.attacks import Exact
@@ -13,6 +13,26 @@ from feint.attacks import Exact
 REFUSALS = ("Exact serves", "No column varies", "under one level", "domain is wide")
 
 
+def pinned(column, *settings, budget=None, seed=0):
+    """A case that runs whatever is drawn: one column, three classes, no threshold or target."""
+    form, steps, model, norm, domain = settings
+    return example(Case((column,), form, steps, model, 3, norm, domain, None, False, budget, seed))
+
+
+# A whole number of steps that is eps exactly
+@pinned(Spec("int64", 100.0, 0.0), "array", "none", "logistic", "L2", "columns", budget=1.0)
+# A duel whose weights are all 0
+@pinned(Spec("bool", 1.0, 0.0), "frame", "none", "svc", "Linf", "none")
+# A stored value that LightGBM would take for 0 in an array
+@pinned(
+    Spec("float32", 1.0, -0.5, True),
+    "sparse",
+    "largest",
+    "lightgbm",
+    "Linf",
+    "open columns",
+    seed=731601,
+)
 @given(cases())
 def test_no_proof_contradicts_brute_force(case):
     with warnings.catch_warnings(action="ignore"):
