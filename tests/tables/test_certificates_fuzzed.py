@@ -33,6 +33,8 @@ def pinned(column, *settings, budget=None, seed=0):
     "open columns",
     seed=731601,
 )
+# The least float, which XGBoost no longer takes for missing
+@pinned(Spec("float64", 1.0, 0.0, True), "sparse", "none", "xgboost", "Linf", "columns", seed=2)
 @given(cases())
 def test_no_proof_contradicts_brute_force(case):
     with warnings.catch_warnings(action="ignore"):

@@ -19,7 +19,8 @@ from feint.threats.block import Lattice
 class Walls:
     """Conditions rates @ delta >= needs on one sample.
 
-    Rounding can move each by `noise`, and by `drift` @ |delta| more.
+    Rounding can move each by `noise`, and by `drift` @ |delta| more. An example that clears them by
+    `clearance` holds in any batch.
     """
 
     rates: np.ndarray
@@ -93,7 +94,7 @@ class Planes:
             self._block.lattice,
         )
         self.widest = self._block.widest_lattice
-        self._clearance = search.judge.clearance
+        self._judges_clearance, self._terms = search.judge.clearance, linear.weights.shape[1] + 8
         self.slopes = torch.from_numpy(front.slopes(linear.weights.numpy()))
         self._copied = LinearScores(linear, front, points.double().numpy())
         self.scores = torch.from_numpy(self._copied.values)
@@ -107,14 +108,21 @@ class Planes:
         """What it takes for a class to pass another; without an `overshoot`, given rounding."""
         rate, need, noise, drift = self._gap(rows, winner, loser)
         if overshoot is not None:
-            return Overtaking(rows, rate, need + overshoot * self._clearance[rows], self.lattice)
+            return Overtaking(
+                rows, rate, need + overshoot * self._clearance(rows, noise), self.lattice
+            )
         rate, reversible = allowing_for(drift, rate)
         return Overtaking(rows, rate, need - noise, self.widest, reversible)
 
     def walls(self, rows: Tensor, winner: Tensor, loser: Tensor | None) -> Walls:
         """`rows` repeats one sample. Without a `loser`, the score must be positive."""
-        rates, needs, noise, drift = (part.numpy() for part in self._gap(rows, winner, loser))
-        return Walls(rates, needs, noise, drift, float(self._clearance[rows[0]]))
+        gap = self._gap(rows, winner, loser)
+        rates, needs, noise, drift = (part.numpy() for part in gap)
+        return Walls(rates, needs, noise, drift, float(self._clearance(rows, gap[2]).max()))
+
+    def _clearance(self, rows: Tensor, noise: Tensor) -> Tensor:
+        """The judge's goes by the scores' size, which misses large terms that cancel."""
+        return self._judges_clearance[rows].maximum(noise / self._terms)
 
     def _noise(self, rows: Tensor, scores: Tensor) -> Tensor:
         noise = self._copied.noise_at(rows.numpy(), scores.numpy())

@@ -197,14 +197,17 @@ def _lightgbm(booster: Any, raw: Callable[..., Any]) -> Ensemble:
         )
         for at, tree in enumerate(model["tree_info"])
     ]
-    has_blanks = any(tree.takes_blank.any() for tree in trees)
+    has_blanks = np.zeros(booster.num_feature(), bool)
+    for tree in trees:
+        has_blanks[tree.feature[tree.takes_blank]] = True
 
     def prepare(features: Any) -> np.ndarray:
         whole = isinstance(features, np.ndarray) and features.dtype.kind != "f"
         values = (in_float32 if whole else dense)(_coded(features, booster.pandas_categorical))
-        if sparse.issparse(features) and not has_blanks:  # Stored values stay as they are.
-            return values
-        return np.where(np.abs(values) <= _LIGHTGBM_ZERO, 0, values)
+        is_zero = np.abs(values) <= _LIGHTGBM_ZERO
+        if sparse.issparse(features):  # A stored value stays as it is, unless it counts as missing.
+            is_zero &= has_blanks
+        return np.where(is_zero, 0, values)
 
     return Ensemble(
         trees,

@@ -135,7 +135,7 @@ class Samples:
         """The greatest cost that counts as less."""
         if not self.search.region.ball.p:
             return cost - 1
-        return cost * (1 - 1e-5 * self.adds_up - 1e-15)
+        return np.minimum(cost * (1 - 1e-5 * self.adds_up - 1e-15), np.nextafter(cost, 0))
 
     def meets_goal(
         self, samples: np.ndarray, scores: np.ndarray, might: bool = False
