@@ -82,6 +82,17 @@ def test_no_proof_about_weights_rests_on_the_rows_range(core, target):
     assert near.counts["certified"] == 9
 
 
+def test_trees_that_can_be_read_only_within_the_rows_range_prove_nothing():
+    # Past the rows' range, -1 and NaN both stand for missing.
+    train = NUMBERS.assign(amount=NUMBERS.amount.where(NUMBERS.links > 0))
+    model = TREES["xgboost"]().set_params(missing=-1).fit(train.fillna(-1), ~(train.amount < 0.5))
+    rows = train[~(train.amount > 0.4)]
+    stated = feint.Linf(0.01, domain=feint.Columns.of(rows))
+    assert feint.evaluate(model, rows, None, stated).certified_accuracy == 1
+    report = feint.evaluate(model, rows, None, feint.Linf(0.01))
+    assert not report.certified_accuracy and "splits beyond the range" in report.findings[0]
+
+
 def test_a_count_that_looks_like_a_flag_can_pass_1():
     model = fit(TREES["tree"](), NUMBERS, NUMBERS.links > 3)
     result = feint.attack(model, NUMBERS[NUMBERS.links < 2], None, feint.L0(1))

@@ -64,6 +64,10 @@ GUESSED = (
     "They moved within a guessed range, so nothing is proven. Give the threat "
     "domain=feint.Columns.of(training_data)."
 )
+HIDDEN_SPLITS = (
+    "The model may have splits beyond the range of the rows under test, which Feint cannot read, "
+    "so nothing is proven. Give the threat domain=feint.Columns.of(training_data)."
+)
 NARROWED = (
     "The dtypes of these columns cannot hold all the categories that can exist, so attacks used "
     "only those that they can, and nothing is proven: {names}."

@@ -131,6 +131,8 @@ def _about_columns(space: Space) -> list[str]:
     origin, notes = getattr(space.threat.domain, "origin", None), []
     if origin and origin.rows < _ENOUGH_ROWS and (origin.under_test or origin.file):
         notes.append(findings.FEW_ROWS.format(count=origin.rows))
+    if origin and origin.hides_splits:
+        notes.append(findings.HIDDEN_SPLITS)
     named = {
         findings.CONSTANT: constant,
         findings.GUESSED: origin.guessed if origin else (),

@@ -13,6 +13,7 @@ import numpy as np
 
 from feint.errors import InputError
 from feint.models.estimators import Estimator, Parts
+from feint.models.estimators.ensembles import Ensemble
 from feint.models.estimators.forest import Forest
 from feint.models.estimators.smooth import Linear
 from feint.options import Options
@@ -60,7 +61,10 @@ def widened(model: Any, x: Any, threat: Any) -> tuple[Any, Any]:
         pairs = zip(rules, evidence, strict=True)
         rules = [_with_categories(column, shown.categories, origin) for column, shown in pairs]
         x = _holding_categories(x, rules) if frames.is_frame(x) else x
-        _add_structure(evidence, parts, x, threat, rules)
+        model = _without_bounds(parts, x, threat, rules)
+        _add_structure(evidence, model)
+        has_trees = isinstance(parts.ensemble, Ensemble)
+        origin = replace(origin, hides_splits=has_trees and model.structure is None)
     wider = [_with_range(*pair, origin) for pair in zip(rules, evidence, strict=True)]
     guessed = tuple(
         after.name
@@ -113,18 +117,19 @@ def _holding_categories(x: "pd.DataFrame", rules: list[Column]) -> "pd.DataFrame
     return x
 
 
-def _add_structure(
-    evidence: list[_Evidence], parts: Parts, x: Any, threat: Threat, rules: list[Column]
-) -> None:
-    """Reads the model as it is without the inferred bounds."""
+def _without_bounds(parts: Parts, x: Any, threat: Threat, rules: list[Column]) -> Estimator:
+    """The model, read as it is without the inferred bounds."""
     encoded = parts.encoded(list(frames.as_frame(x, "x")))
     opened = [column if at in encoded else _opened(column) for at, column in enumerate(rules)]
     unbounded = replace(threat, domain=Columns(tuple(opened)), mask=None)
-    model = Estimator(parts, TableSpace(x, unbounded, parts.encoded), Options())
+    return Estimator(parts, TableSpace(x, unbounded, parts.encoded), Options())
+
+
+def _add_structure(evidence: list[_Evidence], model: Estimator) -> None:
     if isinstance(forest := model.structure, Forest):
-        for column in forest.numbers.tolist():
-            own = forest.cell_columns == column
-            sides = np.append(forest.least[:-1][own], forest.most[:-1][own])
+        for at, column in enumerate(forest.numbers.tolist()):
+            own = slice(*forest.first[at : at + 2])
+            sides = np.append(forest.least[own], forest.most[own])
             sides = sides[np.abs(sides) < _NO_REAL_SPLIT]
             evidence[column].matters = bool(len(sides))
             evidence[column].reaches = (sides.min(), sides.max()) if len(sides) else ()

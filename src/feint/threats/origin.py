@@ -19,6 +19,7 @@ class Origin:
         under_test: Whether they are the rows to be attacked, and not a reference of their own.
         labels_checked: Whether their labels have been checked, as a sample of them cannot be.
         guessed: The columns that never vary in the rows, and move on a guess at their range.
+        hides_splits: Whether the model has trees whose splits beyond the rows could not be read.
     """
 
     rows: int
@@ -29,6 +30,7 @@ class Origin:
     under_test: bool = False
     labels_checked: bool = False
     guessed: tuple[Hashable, ...] = ()
+    hides_splits: bool = False
 
     def __str__(self) -> str:
         if self.under_test:

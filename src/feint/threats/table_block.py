@@ -32,7 +32,7 @@ class TableBlock(Block):
     Attributes:
         scale, cost: A column's move counts for move * cost / scale.
         widest: `low` and `high` without what the rows under test gave, if they gave any.
-        has_guesses: Whether some column's range is a mere guess.
+        has_guesses: Whether some column's range may hide a part of the model.
     """
 
     table: Table

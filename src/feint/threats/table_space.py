@@ -82,7 +82,7 @@ class TableSpace(Space):
         limits, widest = bounds(table.low, table.high), None
         if self.origin is not None and self.origin.under_test:
             widest = bounds(*self._widest_bounds())
-        guesses = bool(self.origin and self.origin.guessed)
+        guesses = bool(self.origin and (self.origin.guessed or self.origin.hides_splits))
         return TableBlock(
             self.ball, eps, inputs, *limits, 1, False, table, scale, cost, widest, guesses
         )
