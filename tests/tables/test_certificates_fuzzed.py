@@ -13,6 +13,11 @@ from feint.attacks import Exact
 REFUSALS = ("Exact serves", "No column varies", "under one level", "domain is wide")
 
 
+def drowns_in_rounding(column):
+    """Whether a model's sums over it can be all rounding, which differs from batch to batch."""
+    return column.dtype == "float32" and abs(column.offset) > 2**24 * column.size
+
+
 def pinned(column, *settings, budget=None, seed=0):
     """A case that runs whatever is drawn: one column, three classes, no threshold or target."""
     form, steps, model, norm, domain = settings
@@ -72,6 +77,9 @@ def test_no_proof_contradicts_brute_force(case):
             reject()
         examples = trial.points_of(result.adversarial)
         fooled = meets(np.arange(TESTED), trial.predict(examples))
+        if any(map(drowns_in_rounding, case.columns)):
+            alone = np.concatenate([trial.predict(examples[[row]]) for row in range(TESTED)])
+            fooled |= meets(np.arange(TESTED), alone)
 
     assert not any("audit" in finding for finding in result.findings)
     # A point on the boundary itself can change sides with the batch that it is in.
