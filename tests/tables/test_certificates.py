@@ -262,3 +262,19 @@ def test_a_column_that_the_pipeline_drops_needs_no_bound():
     edge = -model.fit(x, y)[-1].intercept_[0] / model[-1].coef_[0, 0] * x.a.std(ddof=0) + x.a.mean()
     for norm in NORMS[:3]:
         proven_exactly(feint.attack(model, x, None, norm(domain=None)), (x.a - edge).abs())
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(np.float32, 1e19), (np.float64, 1e154)])
+@pytest.mark.parametrize("most", [4, np.inf])
+def test_scores_that_overflow_get_no_proof(dtype, size, most):
+    """Two infinite scores tie, so the first class wins where the copy has the second ahead."""
+    model = LogisticRegression().fit(np.array([[0], [1], [2]], dtype), [0, 1, 2])
+    model.coef_ = np.array([[2], [3], [-1]], dtype) * dtype(size)
+    model.intercept_ = np.zeros(3, dtype)
+    x = np.array([[0.1]], dtype) * dtype(size)
+    with np.errstate(over="ignore"):
+        assert model.predict(np.vstack([x, 30 * x])).tolist() == [1, 0]
+        threat = feint.Linf(3 * size, domain=(size / 20, most * size))
+        result = feint.attack(model, x, [1], threat)
+    assert result.status[0] != "certified"
+    assert result.lower_bound[0] < 0.8 * size

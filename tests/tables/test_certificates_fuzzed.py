@@ -40,6 +40,8 @@ def pinned(column, *settings, budget=None, seed=0):
 )
 # The least float, which XGBoost no longer takes for missing
 @pinned(Spec("float64", 1.0, 0.0, True), "sparse", "none", "xgboost", "Linf", "columns", seed=2)
+# Scores that overflow float32
+@pinned(Spec("float32", 1e19, 0.0), "array", "none", "huber", "Linf", "columns")
 @given(cases())
 def test_no_proof_contradicts_brute_force(case):
     with warnings.catch_warnings(action="ignore"):

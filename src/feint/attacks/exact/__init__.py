@@ -67,7 +67,7 @@ class Exact(Method):
             settled &= solved.settled & ~search.budget.starved
             if isinstance(search.region.ball, L0Ball):
                 judge.prove(rows, judge.lower_bound[rows].ceil().maximum(settled[rows].double()))
-            if judge.lower_bound.any() or not search.budget.timed_out:
+            if judge.lower_bound.any() or (settled.any() and not search.budget.timed_out):
                 audit(search, model, rows, solved.worst, solved.refused)
         _prove_pinned(search)
         settled = (settled | judge.certified) & model.proves

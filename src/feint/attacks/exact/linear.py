@@ -28,10 +28,19 @@ _SORTED_RIVALS = 32
 def solve(search: Search, work: float) -> Solved:
     planes, rows = Planes(search), search.open_rows()
     if planes.duels is not None:
-        return duels.solve(search, planes, work)
-    if search.goal.target is not None and planes.count > 2:
-        return _reach_target(search, planes, work)
-    rivals = _Rivals(search, planes, work)
+        solved = duels.solve(search, planes, work)
+    elif search.goal.target is not None and planes.count > 2:
+        solved = _reach_target(search, planes, work)
+    else:
+        solved = _pass_any_rival(search, planes, work)
+    if planes.may_overflow(rows):
+        search.judge.withdraw_proofs()
+        solved.settled.fill_(False)
+    return solved
+
+
+def _pass_any_rival(search: Search, planes: Planes, work: float) -> Solved:
+    rivals, rows = _Rivals(search, planes, work), search.open_rows()
     nearest_rival = search.goal.label.clone()
     bound, nearest_rival[rows] = rivals.bounds(rows)
     search.judge.prove(rows, bound)

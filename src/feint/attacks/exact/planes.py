@@ -1,5 +1,6 @@
 """A linear classifier's scores as linear functions of a perturbation, with their rounding."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -119,6 +120,18 @@ class Planes:
         gap = self._gap(rows, winner, loser)
         rates, needs, noise, drift = (part.numpy() for part in gap)
         return Walls(rates, needs, noise, drift, float(self._clearance(rows, gap[2]).max()))
+
+    def may_overflow(self, rows: Tensor) -> bool:
+        """Whether a score can reach infinity, where classes tie whichever was ahead.
+
+        A column that neither eps nor a bound limits counts where it stands.
+        """
+        reach = self._block.radius if self._block.ball.p else math.inf
+        moves = self.widest.high[rows].maximum(-self.widest.low[rows]).clamp_(max=reach)
+        drift = self._block.rates(rows, self._drift.amax(0).expand(len(rows), -1)).abs()
+        growth = torch.linalg.vecdot(drift, moves.nan_to_num_(0, 0))
+        noise = torch.from_numpy(self._copied.most_noise)[rows] + growth
+        return bool((noise >= self._copied.overflow_noise).any())
 
     def _clearance(self, rows: Tensor, noise: Tensor) -> Tensor:
         """The judge's goes by the scores' size, which misses large terms that cancel."""

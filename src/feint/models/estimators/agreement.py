@@ -64,6 +64,7 @@ class LinearScores:
 
     Attributes:
         drift: How each score's noise grows with a move of each of a search's features.
+        overflow_noise: The noise of a sum so large that the library may overflow in it.
     """
 
     def __init__(self, linear: Linear, front: Front, points: np.ndarray) -> None:
@@ -75,10 +76,16 @@ class LinearScores:
         self._besides = error * (besides + linear.bias.abs().numpy())
         self.drift = self._by_entry[:, : front.searched].copy()
         self.drift[:, len(front.low) :] = 0
+        self.overflow_noise = error * linear.largest_sum / 2
 
     @cached_property
     def noise(self) -> np.ndarray:
         return self._entries @ self._by_entry.T + self._besides
+
+    @property
+    def most_noise(self) -> np.ndarray:
+        """For each point, no less than any score's."""
+        return np.einsum("ij,j->i", self._entries, self._by_entry.max(0)) + self._besides.max()
 
     def noise_at(self, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """The same for one score of each of some points."""

@@ -108,6 +108,7 @@ class Linear:
         single = weights.dtype == np.float32
         self.sizes = self.weights.abs()
         self.rounding = (2**-24 if single else 2**-51) * (self.weights.shape[1] + 8)
+        self.largest_sum = float(np.finfo(np.float32 if single else np.float64).max)
 
     def __call__(self, features: Tensor) -> Tensor:
         scores = torch.addmm(self.bias, features, self.weights.T)
