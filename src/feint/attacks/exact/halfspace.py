@@ -21,7 +21,7 @@ BELOW_ROUNDING = 1 - 1e-12
 _BISECTIONS = 47
 _SMALLEST = 1e-300
 # No move is tried beyond this, so that its square is finite.
-_FARTHEST = 1e150
+FARTHEST = 1e150
 _GAP = 1e-5
 # Branching stops after this many values, per sample, have been worked on.
 _BRANCHING_VALUES = 20_000
@@ -111,8 +111,8 @@ def least_move(
     # Without bounds, any feature can do it alone. The steepest should be the one that does.
     alone = need / size * (1.5 + 1e-3 * size / size.amax(1, keepdim=True))
     alone = ((alone / lattice.step).ceil() * lattice.step).where(lattice.step > 0, alone)
-    room = room.where(room < _FARTHEST, room.minimum(alone))
-    cut_short, room = (room > _FARTHEST).any(1), room.clamp(max=_FARTHEST)
+    room = room.where(room < FARTHEST, room.minimum(alone))
+    cut_short, room = (room > FARTHEST).any(1), room.clamp(max=FARTHEST)
     problems = _Problems(size, need, torch.zeros_like(room), room, lattice.step, lattice.groups)
     most = problems.farthest(math.inf)
     rows = (~(problems.gain(most) < need))[:, 0].nonzero()[:, 0]
@@ -129,7 +129,7 @@ def least_move(
         move[rows], bound[rows] = _branch(ball, problems[rows], cutoff[rows], work)
     if ball.p:
         bound *= BELOW_ROUNDING
-    bound = bound.where(~cut_short, bound.clamp(max=_FARTHEST if ball.p else 1))
+    bound = bound.where(~cut_short, bound.clamp(max=FARTHEST if ball.p else 1))
     return move.copysign(rate), bound.where(need[:, 0] > 0, 0.0)
 
 

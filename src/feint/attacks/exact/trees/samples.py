@@ -7,14 +7,13 @@ import torch
 from torch import Tensor
 
 from feint.attacks.exact.examples import submit
+from feint.attacks.exact.halfspace import FARTHEST
 from feint.attacks.exact.trees.paths import Paths
 from feint.attacks.search import Search
 from feint.models.estimators.splits import MISSING
 from feint.threats.table_block import TableBlock
 
 IMPOSSIBLE = MISSING - 1
-# No move is tried beyond this, so that its square is finite.
-_FARTHEST = 1e150
 _DONORS, _DRAWN_DONORS = 20, 200
 
 
@@ -54,7 +53,7 @@ class Samples:
         sizes = np.where(value != own, sizes.clip(math.ulp(0)), sizes)
         ends = np.tile([math.inf, 0], (len(rows), 1))
         sizes = np.hstack([np.where(inside, sizes, math.inf), *options, ends])
-        self._sees_all = ~(np.isfinite(sizes) & (sizes > _FARTHEST)).any(1) | (not p)
+        self._sees_all = ~(np.isfinite(sizes) & (sizes > FARTHEST)).any(1) | (not p)
         with np.errstate(over="ignore"):
             self.costs = sizes**self._power if p else np.where(np.isinf(sizes), sizes, sizes > 0)
 
@@ -65,7 +64,7 @@ class Samples:
             if len(cells := forest.first[attribute] + np.flatnonzero(options_in)):
                 self._nearest_option[:, at] = cells[self.costs[:, cells].argmin(1)]
         self._has_missing = bool((self.origin == MISSING).any())
-        radius = min(block.radius, _FARTHEST) * (1 + 1e-12 * self.adds_up)
+        radius = min(block.radius, FARTHEST) * (1 + 1e-12 * self.adds_up)
         self.budget = np.full(len(rows), radius**self._power)
         classes = np.arange(len(forest.base))
         wanted = (
@@ -172,7 +171,7 @@ class Samples:
         """Hands the proofs to the judge."""
         cost = self.ruled_out.min(1)
         size = np.nextafter(cost.clip(0) ** (1 / self._power), np.where(cost < 0, 0, math.inf))
-        size = np.where((size >= _FARTHEST / 2) & self._sees_all, math.inf, size)
+        size = np.where((size >= FARTHEST / 2) & self._sees_all, math.inf, size)
         self.search.judge.prove(self.rows, torch.from_numpy(size))
 
     def nearest_cell(self, samples: np.ndarray, nodes: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from onnx import TensorProto
 from torch import Tensor, nn
 from torch.nn import functional
 
+from feint.files.models.graphs.loading import FLOATS
 from feint.files.models.graphs.nodes import Node, Translation
 
 _SAME_NAME = (
@@ -28,7 +29,6 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "Sum": lambda *terms: reduce(torch.add, terms),
     "Mean": lambda *terms: reduce(torch.add, terms) / len(terms),
 }
-_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 _WHOLE = {
     getattr(TensorProto, name.upper()): getattr(torch, name)
     for name in ("bool", "uint8", "int8", "uint16", "int16", "int32", "int64")
@@ -90,7 +90,7 @@ def _softmax(node: Node) -> Callable[[Tensor], Tensor]:
 
 def _cast(node: Node) -> Callable[[Tensor], Tensor]:
     node.ignore("saturate", "round_mode")  # Of 8-bit floats only
-    to = node.choice("to", *_FLOATS, *_WHOLE)
+    to = node.choice("to", *FLOATS, *_WHOLE)
     dtype = _WHOLE.get(to, node.floats)
     if dtype.is_floating_point and node.x.is_floating_point():
         return nn.Identity()  # A twin computes in one precision.
@@ -103,11 +103,11 @@ def _quantisation(node: Node) -> Callable[..., Tensor]:
     axis, along = node.get("axis", 1), [1] * node.x.ndim
     along[axis if node.inputs[1].numel() > 1 else 0] = -1
     if node.kind == "DequantizeLinear":
-        node.choice("output_dtype", 0, *_FLOATS)
+        node.choice("output_dtype", 0, *FLOATS)
         return lambda x, scale, zero=None: (
             (x if zero is None else x - zero.view(along).to(scale)) * scale.view(along)
         )
-    node.choice("precision", 0, *_FLOATS)
+    node.choice("precision", 0, *FLOATS)
     node.ignore("saturate")
     kind = _WHOLE.get(node.choice("output_dtype", 0, *_WHOLE), torch.uint8)
     if len(node.inputs) > 2 and node.inputs[2] is not None:

@@ -6,9 +6,8 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from feint.errors import InputError
-from feint.files.models.graphs.loading import attributes, sizes
+from feint.files.models.graphs.loading import FLOATS, attributes, sizes
 
-_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 _LABELS = (TensorProto.INT64, TensorProto.INT32, TensorProto.STRING, TensorProto.BOOL)
 _PASSING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast")
 _SOFTMAXES = ("Softmax", "LogSoftmax")
@@ -60,7 +59,7 @@ class Outputs:
             if scores is None or self._unsquashed(scores) != self._unsquashed(behind):
                 scores = behind
         scores = scores or self._graph.output[0].name
-        has_several = len(self._of_type(_FLOATS)) > 1
+        has_several = len(self._of_type(FLOATS)) > 1
         return Prediction(scores, notes=(_CHOSEN.format(name=scores),) if has_several else ())
 
     def last_step(self, name: str) -> NodeProto:
@@ -103,7 +102,7 @@ class Outputs:
 
         rows = [
             value.name
-            for value in self._of_type(_FLOATS)
+            for value in self._of_type(FLOATS)
             if sum((size or 1) > 1 for size in sizes(value)[1:]) <= 1
         ]
         return max(rows, key=rank, default=None)
@@ -153,7 +152,7 @@ class Outputs:
         return None
 
     def _classical(self, labels: list[ValueInfoProto], classes: np.ndarray) -> Prediction:
-        floats = {value.name for value in self._of_type(_FLOATS)}
+        floats = {value.name for value in self._of_type(FLOATS)}
         scores = []
         for value in self._graph.output:
             if (last := self.last_step(value.name)).op_type == "ZipMap":
