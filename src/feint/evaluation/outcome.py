@@ -128,7 +128,7 @@ def _about_columns(space: Space) -> list[str]:
     if space.table is None:
         return []
     constant = [column.name for column in space.table.columns if column.moves == "constant"]
-    origin, notes = getattr(space.threat.domain, "origin", None), []
+    origin, notes = space.origin, []
     if origin and origin.rows < _ENOUGH_ROWS and (origin.under_test or origin.file):
         notes.append(findings.FEW_ROWS.format(count=origin.rows))
     if origin and origin.hides_splits:

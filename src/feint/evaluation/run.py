@@ -48,11 +48,11 @@ class Run:
         encoded = model.encoded if isinstance(model, Parts) else None
         self.space = space_for(x, threat, options.channel_axis, encoded)
         self._labels = Labels(len(self.space), y, options.target, options.classes)
-        origin = getattr(self.space.threat.domain, "origin", None)
+        origin = self.space.origin
         if origin is not None and origin.under_test and not origin.labels_checked:
             check_several_classes(self._labels.y)
         if isinstance(model, Parts) and self.space.table is not None:
-            model.check_text(self.space.table, self.space.threat.domain)
+            model.check_text(self.space.table, origin)
         if self._format is not None:
             _check_stored_zeros(model, self.space.x)
         eight_bit = self.space.dtype == torch.uint8 and isinstance(threat.domain, str)

@@ -27,6 +27,7 @@ from feint.threats.balls import BALLS, Ball, L0Ball, LinfBall
 from feint.threats.block import Block, budget_in_levels
 from feint.threats.levels import hold_levels
 from feint.threats.norms import L0, LEVELS, Pixels, Threat
+from feint.threats.origin import Origin
 from feint.threats.table import Table
 
 _BLOCK_SAMPLES = 1000
@@ -40,10 +41,12 @@ class Space:
         threat: The threat, with `"auto"` replaced by the domain that it stands for.
         shape: The shape of one sample.
         channel_axis: Which axis of a sample holds an image's channels, if any does.
+        origin: What a table's rules were inferred from, if they were.
         spans: The samples of each block.
     """
 
     table: Table | None = None
+    origin: Origin | None = None
 
     def __init__(self, x: Any, threat: Threat, channel_axis: int | None = None) -> None:
         if not isinstance(threat, Threat):

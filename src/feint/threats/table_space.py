@@ -15,7 +15,6 @@ from feint.threats.arrays import Data, Precision, as_stored, as_tensor, like, sa
 from feint.threats.balls import BALLS
 from feint.threats.columns import Column, Columns, change_cost
 from feint.threats.norms import Pixels, Threat
-from feint.threats.origin import Origin
 from feint.threats.space import Space, block_spans
 from feint.threats.table import Encoded, Table
 from feint.threats.table_block import TableBlock
@@ -51,7 +50,7 @@ class TableSpace(Space):
         if isinstance(threat.domain, str):
             threat = replace(threat, domain=Columns.of(frame).sourced(under_test=True))
         self.threat = threat
-        self.origin: Origin | None = getattr(threat.domain, "origin", None)
+        self.origin = getattr(threat.domain, "origin", None)
         columns = rules_of(self.threat.domain, frame, named=frames.is_frame(x))
         self.table = Table(frame, columns, threat.name, encoded(list(frame)) if encoded else {})
         mask = threat.mask

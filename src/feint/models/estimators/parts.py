@@ -13,6 +13,7 @@ from feint.models.estimators.parameters import check_parameters
 from feint.models.estimators.steps import Flow
 from feint.threats import frames
 from feint.threats.columns import free_text_advice
+from feint.threats.origin import Origin
 from feint.threats.table import Encoded, Table
 
 _SEARCHES = ("GridSearchCV", "RandomizedSearchCV", "HalvingGridSearchCV", "HalvingRandomSearchCV")
@@ -114,9 +115,8 @@ class Parts:
     def encoded(self, names: list[Any]) -> Encoded:
         return self.flow(names).encoded
 
-    def check_text(self, table: Table, domain: Any) -> None:
+    def check_text(self, table: Table, origin: Origin | None) -> None:
         """Refuses to swap whole texts, unless the user has called them categories."""
-        origin = getattr(domain, "origin", None)
         for place in sorted(self.flow(list(table.frame)).text):
             column = table.columns[place]
             if column.moves != "frozen" and not (origin and column.name in origin.listed):
