@@ -18,8 +18,8 @@ def imports():
     import feint.api
     import feint.cli.inputs
     import feint.cli.output
-    import feint.files.models.graphs
-    import feint.report.page
+    import feint.files.models.onnx
+    import feint.report.html
 
     return feint
 

@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 
 import feint
 from feint import attacks
-from feint.goal import Goal
+from feint.search.goal import Goal
 
 
 @pytest.fixture

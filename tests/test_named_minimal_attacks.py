@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 import feint
 from feint import attacks
 from feint.attacks.carlini_wagner import OBJECTIVES
-from feint.goal import Goal
+from feint.search.goal import Goal
 
 CW = attacks.CarliniWagner
 PENALTY = attacks.PenaltyDescent(step_size=1e-3, c=2, objective=attacks.LogOdds())

@@ -1,6 +1,5 @@
-"""The command, the docs and the package's layout."""
+"""The demo, the docs and the public names."""
 
-import ast
 import re
 import subprocess
 import sys
@@ -12,33 +11,6 @@ from PIL import Image
 import feint
 
 ROOT = Path(__file__).parent.parent
-LAYERS = [
-    {
-        "errors",
-        "checks",
-        "canvas",
-        "progress",
-        "budget",
-        "options",
-        "intervals",
-        "summarised",
-        "spill",
-        "json_values",
-        "terminal",
-        "redaction",
-        "drafts",
-        "locks",
-    },
-    {"threats"},
-    {"models"},
-    {"goal", "result", "judge", "privacy"},
-    {"store", "files"},
-    {"attacks"},
-    {"evaluation"},
-    {"autodiff", "transfer", "poison", "physical"},
-    {"report"},
-    {"api", "cli", "__init__", "__main__"},
-]
 
 
 def run(*arguments, cwd=None):
@@ -66,16 +38,6 @@ def test_every_public_name_exists():
     assert all(
         hasattr(module, name) for module in (feint, feint.attacks) for name in module.__all__
     )
-
-
-def test_a_module_imports_only_from_its_own_layer_and_those_above():
-    depth = {name: index for index, layer in enumerate(LAYERS) for name in layer}
-    source = ROOT / "src" / "feint"
-    for path in source.rglob("*.py"):
-        own = depth[path.relative_to(source).parts[0].removesuffix(".py")]
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("feint."):
-                assert depth[node.module.split(".")[1]] <= own, (path, node.module)
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,9 @@ from scipy.stats import binomtest
 import feint
 from feint import attacks
 from feint.report.as_json import as_json
-from feint.report.page import page
+from feint.report.html import page
 from feint.report.saving import kind_of
-from feint.result import PER_SAMPLE
+from feint.search.result import PER_SAMPLE
 
 MODEL, X, Y = linear_case()
 WRONG = torch.where(torch.arange(40) < 4, (Y + 1) % 3, Y)

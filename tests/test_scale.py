@@ -15,9 +15,10 @@ from table_cases import TREES, encoded, fit, small_table
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 import feint
-from feint import attacks, spill
+from feint import attacks
+from feint.core import memmaps
 from feint.evaluation.state import digest
-from feint.result import PER_SAMPLE
+from feint.search.result import PER_SAMPLE
 from feint.threats import space
 
 THREAT = feint.Linf(0.06)
@@ -204,7 +205,7 @@ class Stream(IterableDataset):
 def test_datasets_and_loaders_stream_through_disk(case, small_blocks, monkeypatch, tmp_path):
     model, x, y = case
     expected = feint.attack(model, x, y, THREAT, attacks.PGD(5))
-    monkeypatch.setattr(spill, "IN_MEMORY_BYTES", 1000)
+    monkeypatch.setattr(memmaps, "IN_MEMORY_BYTES", 1000)
     np.save(tmp_path / "x.npy", x.numpy())
     for source in (TensorDataset(x, y), DataLoader(TensorDataset(x, y), 7), Stream(x, y)):
         assert_same(feint.attack(model, source, None, THREAT, attacks.PGD(5)), expected)

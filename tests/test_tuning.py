@@ -10,8 +10,8 @@ from torch.nn import functional
 
 import feint
 from feint import attacks
-from feint.models import tuning
-from feint.models.smoothing import SmoothActivations
+from feint.models import fast
+from feint.models.backward.smoothing import SmoothActivations
 
 THREAT = feint.Linf(0.08)
 
@@ -38,11 +38,11 @@ def test_a_tuned_copy_has_the_same_gradient(geometry):
     ).double()
     x = torch.rand(4, 3, 11, 14, dtype=torch.float64)
     model(x)
-    tuned = tuning.frozen_copy(model.eval())
-    tuning.fold_batch_norms(tuned, x)
-    tuning.activate_in_place(tuned)
-    tuning.use_channels_last(tuned)
-    tuning.speed_up_first_layers(tuned)
+    tuned = fast.frozen_copy(model.eval())
+    fast.fold_batch_norms(tuned, x)
+    fast.activate_in_place(tuned)
+    fast.use_channels_last(tuned)
+    fast.speed_up_first_layers(tuned)
     assert isinstance(tuned[1], nn.Identity)
     assert torch.allclose(tuned(x), model(x)) and torch.allclose(
         gradient(tuned, x), gradient(model, x)
@@ -87,7 +87,7 @@ def exported(model):
 
 @pytest.fixture(params=[None, torch.bfloat16], ids=["float32", "bfloat16"])
 def half(request, monkeypatch):
-    monkeypatch.setattr(tuning, "half_dtype", lambda device: request.param)
+    monkeypatch.setattr(fast, "half_dtype", lambda device: request.param)
     return request.param
 
 

@@ -14,10 +14,10 @@ _HOMES = {
     "files.models": ("load_model",),
     "models.differentiable": ("differentiable",),
     "models.normalize": ("normalized",),
-    "report.page": ("save_page",),
+    "report.html": ("save_page",),
     "report.report": ("Report",),
     "report.saving": ("load", "save"),
-    "result": ("Result",),
+    "search.result": ("Result",),
     "threats": ("L0", "L1", "L2", "Columns", "Linf", "Pixels", "norm"),
 }
 _TOPICS = ("attacks", "autodiff", "physical", "poison", "transfer")
@@ -56,10 +56,10 @@ if TYPE_CHECKING:
     from feint.files.models import load_model
     from feint.models.differentiable import differentiable
     from feint.models.normalize import normalized
-    from feint.report.page import save_page
+    from feint.report.html import save_page
     from feint.report.report import Report
     from feint.report.saving import load, save
-    from feint.result import Result
+    from feint.search.result import Result
     from feint.threats import L0, L1, L2, Columns, Linf, Pixels, norm
 
 

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from feint import checks
-from feint.attacks.search import Attack
+from feint.core import checks
+from feint.core.locking import synchronized
+from feint.core.options import Options
 from feint.errors import FeintWarning
 from feint.evaluation import findings, jobs
 from feint.evaluation.engine import EFFORTS
 from feint.evaluation.run import Run
 from feint.evaluation.widening import widened
 from feint.files.datasets import is_dataset, read_dataset
-from feint.models.kinds import recognise
-from feint.models.locking import synchronized
-from feint.options import Options
+from feint.models.connect import recognise
 from feint.report.report import Report
-from feint.result import Result
+from feint.search.result import Result
+from feint.search.search import Attack
 from feint.threats.norms import Threat
 
 
@@ -47,7 +47,7 @@ def evaluate(
         also: More attacks. A sample survives only if it survives all of them.
         harmful: The labels that the model exists to stop, such as `"spam"`. The report then tells
             harmful samples that pass from benign ones that are blocked.
-        **options: Any of `feint.options.Options`.
+        **options: Any of `feint.core.options.Options`.
 
     >>> import torch, feint
     >>> x, y = torch.tensor([[0.9, 0.1], [0.6, 0.4]]), [0, 0]

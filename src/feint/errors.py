@@ -1,6 +1,6 @@
 """What Feint raises and warns of."""
 
-from feint.terminal import printable
+from feint.core.terminal import printable
 
 
 class _Printable(Exception):

@@ -5,8 +5,9 @@ import zipfile
 import numpy as np
 import pytest
 
-from feint import InputError, spill
-from feint.files.data import limits, open_data, stored
+from feint import InputError
+from feint.core import memmaps
+from feint.files.data import limits, npz, open_data
 
 X = np.random.default_rng(0).integers(0, 256, (30, 5, 6, 3), np.uint8)
 Y = np.arange(30) // 10
@@ -30,8 +31,8 @@ def read(tmp_path):
 @pytest.mark.parametrize("x", [X, FIRST.copy(), np.asfortranarray(X), X.astype(">f4")])
 @pytest.mark.parametrize("limit", [None, 7])
 def test_arrays_stream_through_small_chunks(read, monkeypatch, packing, x, limit):
-    monkeypatch.setattr(spill, "IN_MEMORY_BYTES", 400)
-    monkeypatch.setattr(stored, "_CHUNK_BYTES", 400)
+    monkeypatch.setattr(memmaps, "IN_MEMORY_BYTES", 400)
+    monkeypatch.setattr(npz, "_CHUNK_BYTES", 400)
     data = read({"x_train": X[:2], "x_test": x, "y_test": Y}, packing, limit=limit)
     assert isinstance(data.x, np.memmap) and data.x.dtype == np.uint8
     assert np.array_equal(data.x, FIRST[data.rows]) and (data.y == Y[data.rows]).all()
@@ -39,7 +40,7 @@ def test_arrays_stream_through_small_chunks(read, monkeypatch, packing, x, limit
 
 
 def test_memory_follows_the_rows_taken(tmp_path, monkeypatch):
-    monkeypatch.setattr(stored, "_CHUNK_BYTES", 2**18)
+    monkeypatch.setattr(npz, "_CHUNK_BYTES", 2**18)
     np.savez_compressed(tmp_path / "a.npz", x=np.zeros((2000, 100, 100), np.uint8), y=[0] * 2000)
     tracemalloc.start()
     data = open_data(tmp_path / "a.npz", limit=10)

@@ -13,7 +13,7 @@ from onnx_graphs import build, noise, whole, write
 import feint
 from feint import attacks
 from feint.files.models import open_model
-from feint.files.models.graphs import tracing
+from feint.files.models.onnx import tracing
 
 WEIGHTS = noise(12, 3)
 X = np.random.default_rng(0).uniform(0.3, 0.7, (24, 12)).astype(np.float32)

@@ -7,9 +7,9 @@ import torch
 from onnx import TensorProto, defs, helper
 from onnx_graphs import build, noise, whole
 
-from feint.files.models.graphs import tracing
-from feint.files.models.graphs.nodes import Unsupported
-from feint.files.models.graphs.tracing import OPERATORS, convert
+from feint.files.models.onnx import tracing
+from feint.files.models.onnx.nodes import Unsupported
+from feint.files.models.onnx.tracing import OPERATORS, convert
 
 F = np.float32
 SHAPE = (4, 7, 6)

@@ -8,8 +8,8 @@ import pytest
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
-from feint.files.models.graphs.nodes import Unsupported
-from feint.files.models.graphs.tracing import OPERATORS, convert
+from feint.files.models.onnx.nodes import Unsupported
+from feint.files.models.onnx.tracing import OPERATORS, convert
 
 # What a graph's input can be, and so what can depend on it
 INPUT_TYPES = (np.float32, np.float64, np.uint8, np.int8, np.int32, np.int64, np.bool_)

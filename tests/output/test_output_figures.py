@@ -12,7 +12,7 @@ from scipy.stats import binomtest
 
 import feint
 from feint.report.as_json import as_json
-from feint.report.page import page
+from feint.report.html import page
 from feint.report.tables import harmful_stopped
 
 # Row k of class 0 lies k / 100 from the boundary, for k from 1 to 10.

@@ -20,7 +20,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import feint
 from feint.report.as_json import as_json, summarised
-from feint.report.page import page
+from feint.report.html import page
 
 STORED = Path(__file__).parent.parent / "stored"
 SALARY = 987654.25

@@ -13,11 +13,11 @@ from sklearn.svm import SVC
 from table_cases import SCALE, TREES, blobs, encoded, fit, least_on_table, small_table
 
 import feint
-from feint.attacks.exact import audit, challenges, planes
-from feint.attacks.exact.trees.paths import Paths
+from feint.certify import audit, challenges, planes
+from feint.certify.trees.paths import Paths
 from feint.models.estimators import links, smooth
 from feint.models.estimators.forest import Forest
-from feint.models.estimators.front import Front
+from feint.models.estimators.preprocessor import AffinePreprocessor
 from feint.models.estimators.splits import Splits
 from feint.threats import space
 
@@ -68,7 +68,7 @@ SABOTAGE = {
     "split": (TREES["xgboost"], {}, Forest, "__init__", move_a_split),
     "category": (TREES["forest"], {}, Splits, "__init__", forget_a_category),
     "leaf": (TREES["lightgbm"], {}, Forest, "__init__", change_a_leaf),
-    "range": (TREES["tree"], {}, Front, "__init__", clip_the_range),
+    "range": (TREES["tree"], {}, AffinePreprocessor, "__init__", clip_the_range),
 }
 
 

@@ -22,8 +22,8 @@ from table_cases import NORMS, TREES, blobs, fit
 
 import feint
 from feint.attacks import Exact
-from feint.attacks.exact.programs import Program
-from feint.budget import Budget
+from feint.certify.programs import Program
+from feint.search.budget import Budget
 
 
 def linear(weights, bias):

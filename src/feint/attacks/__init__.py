@@ -14,13 +14,13 @@ from feint.attacks.minimal_steps import Shrinking
 from feint.attacks.objectives import DLR, CrossEntropy, LogOdds, Margin
 from feint.attacks.penalty import PenaltyDescent
 from feint.attacks.pictures import ResizePad, ShuffleBlocks, Warp
-from feint.attacks.search import Attack, Search
 from feint.attacks.sparse_steps import Accumulated, Exchange, Sharp
 from feint.attacks.square import Square
 from feint.attacks.steps import Adaptive, Annealed, Filled, Momentum, Steepest
 from feint.attacks.transfer_recipe import Transfer
 from feint.attacks.transferable import BSR, DIFGSM, MDIFGSM, LinBP, SmoothBackprop, SmoothedGradient
 from feint.attacks.views import Blurred, Noisy, Partway, Transformed
+from feint.search.search import Attack, Search
 
 __all__ = [
     "APGD",

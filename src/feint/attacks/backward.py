@@ -9,17 +9,17 @@ from typing import Any
 
 from torch import Tensor
 
-from feint import checks
 from feint.attacks.gradients import Estimate, Gradient
 from feint.attacks.objectives import Objective
 from feint.attacks.views import Wrapper
-from feint.attacks.walk import Walk
+from feint.core import checks
 from feint.errors import FeintWarning
-from feint.goal import Goal
-from feint.models.adapter import Loss, Modes
-from feint.models.graph import favour_skips
-from feint.models.linearising import LinearActivations
-from feint.models.smoothing import OnActivations, SmoothInProportion
+from feint.models.backward.autograd_graph import favour_skips
+from feint.models.backward.linbp import LinearActivations
+from feint.models.backward.smoothing import OnActivations, SmoothInProportion
+from feint.models.base import Loss, Modes
+from feint.search.goal import Goal
+from feint.search.state import Walk
 
 NO_ACTIVATIONS = (
     "{method} found no activations to act on between the model's input and its logits, so it "

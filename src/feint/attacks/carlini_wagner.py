@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from feint import checks
 from feint.attacks.descent import Descent
 from feint.attacks.gradients import Backprop
 from feint.attacks.minimal_steps import adam
-from feint.attacks.search import Method, Search
-from feint.attacks.walk import Walk
-from feint.goal import Goal
+from feint.core import checks
+from feint.search.goal import Goal
+from feint.search.search import Method, Search
+from feint.search.state import Walk
 from feint.threats.balls import L0Ball
 
 OBJECTIVES = ("margin", "probability_margin", "softplus", "probability")
@@ -63,8 +63,8 @@ class CarliniWagner(Method):
     minimal = True
 
     def __post_init__(self) -> None:
-        checks.whole("steps", 1 if self.steps is None else self.steps)
-        checks.whole("rounds", self.rounds)
+        checks.integer("steps", 1 if self.steps is None else self.steps)
+        checks.integer("rounds", self.rounds)
         checks.positive("confidence", self.confidence, or_zero=True)
         checks.one_of("objective", self.objective, OBJECTIVES)
         for name in ("step_size", "c"):

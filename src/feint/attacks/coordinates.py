@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Generator, Tensor
 
-from feint import checks
 from feint.attacks.crossings import Crossings
-from feint.attacks.search import Method, Search
+from feint.core import checks
+from feint.search.search import Method, Search
 from feint.threats.balls import L0Ball, noise
 from feint.threats.norms import NORMS
 from feint.threats.region import Region
@@ -38,7 +38,7 @@ class CoordinateSearch(Method):
     minimal = True
 
     def __post_init__(self) -> None:
-        checks.whole("queries", self.queries)
+        checks.integer("queries", self.queries)
 
     def run(self, search: Search) -> None:
         search.progress.stage(self.name, 0.9)

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from feint.attacks.search import Search
-from feint.judge import best_per_row
+from feint.search.judge import best_per_row
+from feint.search.search import Search
 from feint.threats.balls import Ball, noise
 
 _DRAWS = 40

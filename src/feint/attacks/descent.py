@@ -7,13 +7,13 @@ from dataclasses import KW_ONLY, dataclass, replace
 import torch
 from torch import Tensor
 
-from feint import checks
 from feint.attacks.gradients import Backprop, Gradient, ScoresOnly
 from feint.attacks.keeping import AnySuccess, Smallest
 from feint.attacks.objectives import Margin, Objective
-from feint.attacks.search import Method, Search
 from feint.attacks.steps import Annealed, Step
-from feint.attacks.walk import Walk
+from feint.core import checks
+from feint.search.search import Method, Search
+from feint.search.state import Walk
 
 Start = Callable[[Walk], Tensor]
 Observer = Callable[[Walk, Tensor], None]
@@ -68,13 +68,13 @@ class Descent(Method):
     restarts: int = 1
     early_stop: bool = True
     label: str = "Descent"
-    exact_share: float = 0.0
+    fp32_share: float = 0.0
     minimal: bool = False
     confidence: float = 0.0
 
     def __post_init__(self) -> None:
-        checks.whole("steps", self.steps)
-        checks.whole("restarts", self.restarts)
+        checks.integer("steps", self.steps)
+        checks.integer("restarts", self.restarts)
 
     @property
     def name(self) -> str:
@@ -117,7 +117,7 @@ class Descent(Method):
                 self._finish(walk, ~search.budget.allows(walk.rows, wanted), observe)
             if not len(walk.rows):
                 return
-            walk.rough = search.model.has_half_copy and walk.progress < 1 - self.exact_share
+            walk.half = search.model.has_half_copy and walk.progress < 1 - self.fp32_share
             logits, walk.loss, gradient = self.gradient(walk, self.objective, walk.delta)
             if uninformed:
                 informed = gradient.any(1) | (gradient.shape[1] == 0)
@@ -150,7 +150,7 @@ class Descent(Method):
             observe(walk, logits)
         if (walk.margin > 0).all():
             return False
-        if not walk.rough:
+        if not walk.half:
             walk.search.judge.gave_nan[walk.rows[walk.margin.isnan()]] = True
         return True
 
@@ -158,7 +158,7 @@ class Descent(Method):
         """Hands the flagged lanes' results to the judge, and drops those lanes."""
         if not ended.any():
             return
-        last, keeper = replace(walk, rough=False, memory=dict(walk.memory)), self._keeper(walk)
+        last, keeper = replace(walk, half=False, memory=dict(walk.memory)), self._keeper(walk)
         if not ended.all():
             last.keep(ended)
         walk.keep(~ended)

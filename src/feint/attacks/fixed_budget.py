@@ -7,19 +7,19 @@ onto the ball and the domain. Under L2, g / |g| takes the place of sign g.
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal
 
-from feint import checks
 from feint.attacks.descent import Descent, at_input, at_random
 from feint.attacks.gradients import Backprop
 from feint.attacks.objectives import DLR, LogOdds
-from feint.attacks.search import Method, Search
 from feint.attacks.steps import Adaptive, Momentum, Steepest
+from feint.core import checks
+from feint.search.search import Method, Search
 
 
 class Recipe(Method):
     """A named attack that is one `Descent`."""
 
     def __post_init__(self) -> None:
-        checks.whole("steps", getattr(self, "steps", 1))
+        checks.integer("steps", getattr(self, "steps", 1))
         self.recipe()  # The parts check the other settings.
 
     def recipe(self) -> Descent:
@@ -129,7 +129,7 @@ class APGD(Recipe):
 
     def recipe(self) -> Descent:
         checks.one_of("loss", self.loss, ("ce", "dlr"))
-        checks.whole("rivals", self.rivals, least=0)
+        checks.integer("rivals", self.rivals, least=0)
         return Descent(
             DLR() if self.loss == "dlr" or self.rivals else LogOdds(),
             Backprop(),

@@ -9,14 +9,14 @@ from dataclasses import KW_ONLY, dataclass
 import torch
 from torch import Tensor
 
-from feint import checks
 from feint.attacks.gradients import Averaged, Estimate, Gradient
 from feint.attacks.objectives import Objective
 from feint.attacks.pictures import uniform
 from feint.attacks.steps import Momentum, Steepest, Step, per_feature
 from feint.attacks.transferable import Transferable
 from feint.attacks.views import moved
-from feint.attacks.walk import Walk
+from feint.core import checks
+from feint.search.state import Walk
 from feint.threats.balls import L1Ball
 
 
@@ -85,7 +85,7 @@ class MEF(Transferable):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.whole("draws", self.draws)
+        checks.integer("draws", self.draws)
         for name in ("reach", "lead"):
             checks.positive(name, getattr(self, name), or_zero=True)
 

@@ -7,11 +7,11 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from feint import checks
 from feint.attacks.objectives import Objective
-from feint.attacks.walk import Walk
-from feint.models.bridging import Bridge
-from feint.models.smoothing import SmoothActivations
+from feint.core import checks
+from feint.models.backward.bpda import BPDA
+from feint.models.backward.smoothing import SmoothActivations
+from feint.search.state import Walk
 
 
 class Estimate(NamedTuple):
@@ -71,15 +71,13 @@ class Backprop:
                 partial(SmoothActivations, self.smoothing.at((walk.index + 0.5) / walk.steps))
             )
         if self.bridge:
-            modes.append(Bridge)
+            modes.append(BPDA)
 
         def loss(logits: Tensor, place: slice) -> Tensor:
             return objective(logits, walk.goal[place])
 
         points = walk.region.origin + delta
-        return Estimate(
-            *walk.search.differentiate(walk.rows, points, loss, modes, rough=walk.rough)
-        )
+        return Estimate(*walk.search.differentiate(walk.rows, points, loss, modes, half=walk.half))
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,7 @@ class Averaged:
     draws: int = 20
 
     def __post_init__(self) -> None:
-        checks.whole("draws", self.draws)
+        checks.integer("draws", self.draws)
 
     @property
     def passes(self) -> int:

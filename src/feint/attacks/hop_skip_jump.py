@@ -6,9 +6,9 @@ from dataclasses import KW_ONLY, dataclass
 import torch
 from torch import Tensor
 
-from feint import checks
 from feint.attacks.crossings import Crossings
-from feint.attacks.search import Method, Search
+from feint.core import checks
+from feint.search.search import Method, Search
 from feint.threats.balls import Ball, L2Ball, noise
 
 _PROBE_VALUES = 2**20
@@ -45,9 +45,9 @@ class HopSkipJump(Method):
     minimal = True
 
     def __post_init__(self) -> None:
-        checks.whole("steps", self.steps)
-        checks.whole("probes", self.probes)
-        checks.whole("queries", 1 if self.queries is None else self.queries)
+        checks.integer("steps", self.steps)
+        checks.integer("probes", self.probes)
+        checks.integer("queries", 1 if self.queries is None else self.queries)
 
     def run(self, search: Search) -> None:
         crossings = Crossings(search, self.name)

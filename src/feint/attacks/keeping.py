@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from feint.attacks.walk import Walk
+from feint.search.state import Walk
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Smallest:
     def notice(self, walk: Walk) -> None:
         size = walk.region.ball.size(walk.delta)
         # Half precision misplaces the boundary, so what it finds yields to anything near its size.
-        key = 1.1 * size if walk.rough else size
+        key = 1.1 * size if walk.half else size
         _keep_least(walk, key.where(walk.beyond(self.confidence), torch.inf))
 
     def finish(self, walk: Walk, measured: bool) -> None:

@@ -5,7 +5,6 @@ Given an eps, they descend in the same way, and the judge holds the result to it
 
 from dataclasses import KW_ONLY, dataclass
 
-from feint import checks
 from feint.attacks.descent import Descent
 from feint.attacks.fixed_budget import Recipe
 from feint.attacks.gradients import Backprop
@@ -17,6 +16,7 @@ from feint.attacks.minimal_steps import (
 )
 from feint.attacks.objectives import LogOdds, Margin, Objective
 from feint.attacks.steps import Step
+from feint.core import checks
 
 
 class MinimalRecipe(Recipe):
@@ -30,7 +30,7 @@ class MinimalRecipe(Recipe):
 
     def _descent(self, objective: Objective, step: Step) -> Descent:
         steps = vars(self)["steps"]
-        return Descent(objective, Backprop(), step, steps=steps, minimal=True, exact_share=0.25)
+        return Descent(objective, Backprop(), step, steps=steps, minimal=True, fp32_share=0.25)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from feint.attacks.steps import Step
-from feint.attacks.walk import Walk
+from feint.search.state import Walk
 from feint.threats.balls import L0Ball, L2Ball
 
 # In widths of the domain. It keeps a radius finite where there are no bounds.
@@ -43,7 +43,7 @@ class Linearised:
 
     def __call__(self, walk: Walk, gradient: Tensor) -> Tensor:
         loss = walk.loss - (gradient * walk.delta).sum(1)
-        drop = 1.0001 * loss + 2 * walk.search.judge.clearance[walk.rows]
+        drop = 1.0001 * loss + 2 * walk.search.judge.tolerance[walk.rows]
         return walk.region.project(walk.region.cheapest(gradient, drop[:, None]))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.nn import functional
 
-from feint.goal import Goal
+from feint.search.goal import Goal
 
 Objective = Callable[[Tensor, Goal], Tensor]
 

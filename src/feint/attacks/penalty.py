@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feint import checks
 from feint.attacks.descent import Descent
 from feint.attacks.gradients import Backprop
 from feint.attacks.objectives import CrossEntropy, Objective
-from feint.attacks.search import Method, Search
-from feint.attacks.walk import Walk
+from feint.core import checks
+from feint.core.arrays import as_array
 from feint.errors import InputError
-from feint.threats.arrays import as_array
+from feint.search.search import Method, Search
+from feint.search.state import Walk
 from feint.threats.balls import norm
 
 RULES = ("", "success", "budget", "steps", "stalled")
@@ -60,7 +60,7 @@ class PenaltyDescent(Method):
     minimal = True
 
     def __post_init__(self) -> None:
-        checks.whole("steps", self.steps)
+        checks.integer("steps", self.steps)
         checks.positive("step_size", self.step_size)
         checks.positive("c", self.c)
         checks.positive("tolerance", self.tolerance, or_zero=True)

@@ -12,7 +12,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from feint import checks
+from feint.core import checks
 from feint.errors import InputError
 from feint.threats.balls import noise
 
@@ -189,7 +189,7 @@ class ShuffleBlocks:
     degrees: float = 24.0
 
     def __post_init__(self) -> None:
-        checks.whole("blocks", self.blocks)
+        checks.integer("blocks", self.blocks)
         checks.positive("degrees", self.degrees, or_zero=True)
 
     def __call__(self, pictures: Tensor, generator: Generator) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from feint.attacks.steps import unblocked
-from feint.attacks.walk import Walk
+from feint.search.state import Walk
 from feint.threats.balls import L0Ball, noise, peak_of_one
 
 

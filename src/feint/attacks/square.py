@@ -8,13 +8,13 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from feint import checks
 from feint.attacks.descent import Descent
 from feint.attacks.fixed_budget import Recipe
 from feint.attacks.gradients import ScoresOnly
 from feint.attacks.objectives import Margin
-from feint.attacks.search import Search
-from feint.attacks.walk import Walk
+from feint.core import checks
+from feint.search.search import Search
+from feint.search.state import Walk
 from feint.threats.balls import L0Ball, LinfBall, noise
 
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
@@ -43,7 +43,7 @@ class Square(Recipe):
     needs = "scores"
 
     def recipe(self) -> Descent:
-        checks.whole("queries", self.queries)
+        checks.integer("queries", self.queries)
         checks.positive("share", self.share)
         return Descent(
             Margin(),

@@ -8,8 +8,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from feint import checks
-from feint.attacks.walk import Walk
+from feint.core import checks
+from feint.search.state import Walk
 from feint.threats.balls import L1Ball, LinfBall
 from feint.threats.region import Region
 

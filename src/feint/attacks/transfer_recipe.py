@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, replace
 
-from feint import checks
 from feint.attacks.backward import Skipping, Softened
 from feint.attacks.descent import Descent
 from feint.attacks.gradients import Backprop, Gradient
 from feint.attacks.objectives import LogOdds
 from feint.attacks.pictures import Layout, Warp, layout_if_pictures
-from feint.attacks.search import Method, Search
 from feint.attacks.sparse_steps import Accumulated, Sharp
 from feint.attacks.steps import Filled, Momentum, Steepest, Step
 from feint.attacks.views import Blurred, Partway, Transformed
+from feint.core import checks
+from feint.search.search import Method, Search
 
 _SMALL_SIDE, _PHOTO_SIDE = 24, 96
 
@@ -33,7 +33,7 @@ class Transfer(Method):
     norms = ("Linf", "L2", "L1", "L0")
 
     def __post_init__(self) -> None:
-        checks.whole("steps", self.steps)
+        checks.integer("steps", self.steps)
 
     def run(self, search: Search) -> None:
         layout = layout_if_pictures(search.region.origin, search.shape, search.channel_axis)

@@ -13,7 +13,6 @@ from functools import partial
 
 from torch import Tensor
 
-from feint import checks
 from feint.attacks.backward import under_mode
 from feint.attacks.descent import Descent
 from feint.attacks.fixed_budget import Recipe
@@ -22,10 +21,11 @@ from feint.attacks.objectives import LogOdds, Objective
 from feint.attacks.pictures import ResizePad, ShuffleBlocks
 from feint.attacks.steps import Momentum, Steepest, Step
 from feint.attacks.views import Noisy, Transformed
-from feint.attacks.walk import Walk
+from feint.core import checks
 from feint.errors import InputError
-from feint.models.linearising import LinearActivations
-from feint.models.smoothing import SmoothEverywhere
+from feint.models.backward.linbp import LinearActivations
+from feint.models.backward.smoothing import SmoothEverywhere
+from feint.search.state import Walk
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from feint import checks
 from feint.attacks.gradients import Estimate, Gradient
 from feint.attacks.objectives import Objective
 from feint.attacks.pictures import Layout, Transform, blurred
-from feint.attacks.walk import Walk
+from feint.core import checks
+from feint.search.state import Walk
 from feint.threats.balls import noise
 
 

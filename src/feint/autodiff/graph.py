@@ -10,7 +10,7 @@ from matplotlib.path import Path
 
 from feint.autodiff.tables import node_names, node_table
 from feint.autodiff.tape import Tape
-from feint.canvas import BLUE, GREY, ORANGE, new_figure
+from feint.core.plotting import BLUE, GREY, ORANGE, new_figure
 from feint.errors import InputError
 
 _MAX_NODES = 80

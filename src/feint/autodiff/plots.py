@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def plot_difference_errors(function: Function, at: Any, h: Iterable[float] | None = None) -> Figure:
     """Plot `difference_errors`: round-off on the left of each valley, truncation on the right."""
-    from feint.canvas import BLUE, ORANGE, new_figure
+    from feint.core.plotting import BLUE, ORANGE, new_figure
 
     errors = difference_errors(function, at, h).sort_index()
     figure, axes = new_figure()
@@ -33,7 +33,7 @@ def plot_expression_swell(
     step: Function = LOGISTIC_MAP, depth: int = 8, *, at: float = 0.3
 ) -> Figure:
     """Plot `expression_swell`: the size of the symbolic derivative beside that of the tape."""
-    from feint.canvas import BLUE, ORANGE, new_figure
+    from feint.core.plotting import BLUE, ORANGE, new_figure
 
     sizes = expression_swell(step, depth, at=at)
     figure, axes = new_figure()

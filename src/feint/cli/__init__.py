@@ -11,8 +11,8 @@ from feint import __version__
 from feint.cli import evasion, physical, poison, tools, transfer
 from feint.cli.options import new_app
 from feint.cli.replies import BAD_INPUT, FAILURE, tell
+from feint.core.redaction import redacted
 from feint.errors import InputError
-from feint.redaction import redacted
 
 _HINTS = {
     "classes=": "--classes",

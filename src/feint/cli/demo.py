@@ -16,14 +16,14 @@ from torch import Tensor, nn
 from feint.api import attack, evaluate
 from feint.attacks import PGD
 from feint.cli.replies import Reply, tell
-from feint.drafts import check_free, replacing
+from feint.core.eval_mode import seeded
+from feint.core.json_values import SCHEMA
+from feint.core.terminal import printable
 from feint.errors import InputError
-from feint.json_values import SCHEMA
-from feint.models.borrowing import seeded
+from feint.files.drafts import check_free, replacing
 from feint.report.as_json import as_json
 from feint.report.gallery import draw_gallery
 from feint.report.report import Report
-from feint.terminal import printable
 from feint.threats import Linf
 
 THREAT = Linf(0.15)

@@ -156,7 +156,7 @@ def _run(
 
 def method_from(name: str | None, settings: list[str] | None) -> Any:
     from feint import attacks
-    from feint.attacks.search import Method
+    from feint.search.search import Method
 
     kinds = {key.lower(): getattr(attacks, key) for key in attacks.__all__ if key != "Descent"}
     kinds = {

@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from feint.drafts import check_free, drafting, put_in_place, remove_drafts, replacing
 from feint.errors import InputError
-from feint.report.page.files import is_page
+from feint.files.drafts import check_free, drafting, put_in_place, remove_drafts, replacing
+from feint.report.html.files import is_page
 
 RUN, PAGE, EXAMPLES, UNFINISHED = "run.feint", "report.html", "examples", "unfinished"
 RECORD = ".feint.json"

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from feint.cli.options import DataOptions, ModelOptions, ThreatOptions, numbers
+from feint.core.memmaps import empty_or_memmap, release
 from feint.errors import InputError
 from feint.files.data import Data, open_data, read_columns
 from feint.files.data.labels import labels_called
 from feint.files.models import Opened, open_model
-from feint.models.estimators import Parts
-from feint.spill import release, roomy
-from feint.threats import frames
-from feint.threats.columns import Columns
+from feint.models.estimators import UnpackedPipeline
 from feint.threats.norms import NORMS, Pixels, Threat
-from feint.threats.origin import check_several_classes
 from feint.threats.space import block_spans
+from feint.threats.tabular import frames
+from feint.threats.tabular.columns import Columns
+from feint.threats.tabular.origin import check_several_classes
 
 _SCALED = (
     "The model got the 8-bit values divided by 255. If it takes them raw, pass --domain 0,255."
@@ -76,7 +76,7 @@ def data_from(
         hints |= {"flat": model.is_estimator, "classes": classes_of(model)}
     if options.classes is not None:
         hints |= {"classes": named_classes(options.classes), "class_names": None}
-    parts = Parts(model.model) if model is not None and model.is_estimator else None
+    parts = UnpackedPipeline(model.model) if model is not None and model.is_estimator else None
     if parts is not None:
         hints["encoded"] = lambda names: parts.flow(names).categories
     if size := size_from(options.size):
@@ -116,7 +116,7 @@ def _with_reference(
     return replace(data, reference=rows, reference_file=path)
 
 
-def _with_category_dtypes(data: Data, parts: Parts) -> Data:
+def _with_category_dtypes(data: Data, parts: UnpackedPipeline) -> Data:
     """Trees that split categories themselves want them in that dtype, which CSV lacks."""
     import pandas as pd
 
@@ -142,7 +142,7 @@ def as_floats(x: Any) -> Any:
     """8-bit images in [0, 1]. Anything else stays as it is."""
     if getattr(x, "dtype", None) != np.uint8:
         return x
-    floats = roomy(x.shape, np.float32)
+    floats = empty_or_memmap(x.shape, np.float32)
     for span in block_spans(x.shape):
         floats[span] = x[span] / np.float32(255)
         release(x)

@@ -11,17 +11,17 @@ from typing import Any
 from feint.cli.folder import EXAMPLES, PAGE, RUN, UNFINISHED, Folder
 from feint.cli.options import OutputOptions
 from feint.cli.replies import Reply, tell
+from feint.core.terminal import printable
 from feint.errors import InputError
 from feint.evaluation import checkpoints
 from feint.files.data import Data, write_examples
+from feint.files.locks import locked
 from feint.files.models import Opened
-from feint.locks import locked
-from feint.privacy import without_examples
 from feint.report.as_json import as_json, summarised
-from feint.report.page import save_page
+from feint.report.html import save_page
 from feint.report.report import Report
 from feint.report.saving import save
-from feint.terminal import printable
+from feint.search.privacy import without_examples
 
 Writer = Callable[[Path], Any]
 

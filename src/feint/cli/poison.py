@@ -66,9 +66,10 @@ def svm(
     import numpy as np
     from sklearn.svm import SVC
 
-    from feint import checks, poison
+    from feint import poison
     from feint.cli import inputs
     from feint.cli.output import Output
+    from feint.core import checks
 
     checks.one_of("--kernel", kernel, ("linear", "rbf", "poly"))
     checks.positive("--c", penalty)
@@ -211,7 +212,7 @@ def _labelled(
 
 
 def _rows(pair: tuple[Any, Any], rows: Any) -> tuple[Any, Any]:
-    from feint.threats.arrays import rows_of
+    from feint.core.arrays import rows_of
 
     return rows_of(pair[0], rows), rows_of(pair[1], rows)
 

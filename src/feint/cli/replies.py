@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import typer
 
-from feint.terminal import printable_lines
+from feint.core.terminal import printable_lines
 
 GATE_FAILED, BAD_INPUT, FAILURE = 1, 2, 3
 

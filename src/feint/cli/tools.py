@@ -58,8 +58,8 @@ def report(
     """
     from feint.cli.folder import RUN
     from feint.cli.output import printed
-    from feint.privacy import without_examples
-    from feint.report import comparison, page, saving
+    from feint.report import comparison, html, saving
+    from feint.search.privacy import without_examples
 
     paths = [path.expanduser() for path in (run, other) if path is not None]
     names = tuple(map(str, paths))
@@ -75,13 +75,13 @@ def report(
     if out is None:
         return Reply(text)
     path = _page_path(out.expanduser(), overwrite)
-    return Reply(text, path, partial(_write_page, path, page.page(*runs, names=names), overwrite))
+    return Reply(text, path, partial(_write_page, path, html.page(*runs, names=names), overwrite))
 
 
 def _page_path(out: Path, overwrite: bool) -> Path:
     from feint.cli.folder import PAGE
-    from feint.drafts import check_free
-    from feint.report.page.files import is_page
+    from feint.files.drafts import check_free
+    from feint.report.html.files import is_page
 
     if out.suffix.lower() not in (".html", ".htm"):
         try:
@@ -95,8 +95,8 @@ def _page_path(out: Path, overwrite: bool) -> Path:
 
 def _write_page(path: Path, text: str, overwrite: bool) -> None:
     from feint.cli.folder import PAGE
-    from feint.locks import LOCK, locked
-    from feint.report.page.files import write_page
+    from feint.files.locks import LOCK, locked
+    from feint.report.html.files import write_page
 
     with ExitStack() as stack:
         # A run that is at work in the folder will need this name.
@@ -119,7 +119,7 @@ def trace(
       feint trace "ln(a) + a*b - sin(b)" --at a=2,b=5 --mode reverse
     """
     from feint import autodiff
-    from feint.json_values import SCHEMA, plain
+    from feint.core.json_values import SCHEMA, plain
 
     pairs = [part.rpartition("=") for part in at.split(",")]
     point = {name.strip(): number("--at", value) for name, _, value in pairs}

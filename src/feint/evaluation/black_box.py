@@ -10,11 +10,11 @@ from feint.attacks.descent import Descent
 from feint.attacks.gradients import Averaged, FiniteDifferences, Gradient, ScoresOnly
 from feint.attacks.minimal_steps import Linearised
 from feint.attacks.objectives import Margin
-from feint.attacks.search import Search
 from feint.attacks.square import Redraw, at_pattern
-from feint.attacks.walk import Walk
 from feint.evaluation.pairs import RIVALS, Pairs, spread_over
 from feint.evaluation.recipes import default_step
+from feint.search.search import Search
+from feint.search.state import Walk
 
 MINIMUM_QUERIES = 100
 FULL_QUERIES = 5000
@@ -62,7 +62,7 @@ class BlackBox:
             margin = walk.goal.margin(logits)
             least[walk.lanes] = least[walk.lanes].fmin(margin)
             change = (margin - clean[walk.rows]).abs()
-            self.moved[walk.rows] |= change > search.judge.clearance[walk.rows]
+            self.moved[walk.rows] |= change > search.judge.tolerance[walk.rows]
 
         step, scores = Redraw(pace=max(1, 1000 / queries)), self._steadied(ScoresOnly())
         recipe = Descent(Margin(), scores, step, steps=queries, start=at_pattern, label="Square")
@@ -73,7 +73,7 @@ class BlackBox:
         search = self._search
         least = CoordinateSearch(max(1, queries)).descend(search, rows)
         change = (least - search.goal.margin(search.judge.clean_logits)[rows]).abs()
-        self.moved[rows] |= (change > search.judge.clearance[rows]) & least.isfinite()
+        self.moved[rows] |= (change > search.judge.tolerance[rows]) & least.isfinite()
         return least
 
     def beats_gradients(self) -> bool:
@@ -86,7 +86,7 @@ class BlackBox:
         reached = self._pairs.least()[rows]
         search.progress.stage("Checking the gradients", 0.1)
         gain = reached - self.square(rows, _DUEL_QUERIES)
-        wins = gain > 0.02 * search.goal.unit[rows] + 3 * search.judge.clearance[rows]
+        wins = gain > 0.02 * search.goal.unit[rows] + 3 * search.judge.tolerance[rows]
         if wins.float().mean() > 0.25:
             return True
         if search.judge.open[rows].all():

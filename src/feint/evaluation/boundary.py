@@ -7,10 +7,10 @@ from feint.attacks.descent import Descent
 from feint.attacks.gradients import Gradient
 from feint.attacks.minimal_steps import Linearised
 from feint.attacks.objectives import Margin
-from feint.attacks.search import Search
 from feint.evaluation.pairs import Pairs
+from feint.search.search import Search
 from feint.threats.balls import noise
-from feint.threats.columns import FREE
+from feint.threats.tabular.columns import FREE
 
 _LINEAR_RIVALS = 20
 _BISECTIONS = 11
@@ -34,7 +34,7 @@ def best_distances(search: Search) -> Tensor:
 
 def linearise(search: Search, pairs: Pairs, gradient: Gradient) -> None:
     """One step to each near rival's boundary, taken as flat. On a linear model this is exact."""
-    recipe = Descent(Margin(), gradient, Linearised(), steps=1, label="linear step", exact_share=1)
+    recipe = Descent(Margin(), gradient, Linearised(), steps=1, label="linear step", fp32_share=1)
     recipe.descend(search, *pairs.lanes(pairs.nearest_rivals(_LINEAR_RIVALS)), pairs.observe)
 
 

@@ -9,18 +9,18 @@ from typing import Any
 
 from torch import Tensor
 
-from feint.drafts import remove_all_drafts
+from feint.core.arrays import like
 from feint.errors import InputError
 from feint.evaluation.identity import Identity, checksum
 from feint.evaluation.state import digest
 from feint.evaluation.worker import Worker
-from feint.judge import Disagreement
-from feint.locks import LOCK, locked
-from feint.models.estimators import Parts
-from feint.privacy import has_examples, without_examples
-from feint.result import Result
-from feint.store import archive, read_result, write_result
-from feint.threats.arrays import like
+from feint.files.drafts import remove_all_drafts
+from feint.files.locks import LOCK, locked
+from feint.files.store import archive, read_result, write_result
+from feint.models.estimators import UnpackedPipeline
+from feint.search.judge import Disagreement
+from feint.search.privacy import has_examples, without_examples
+from feint.search.result import Result
 
 MARK = "run.feint-checkpoint"
 _MARK_KIND, _BLOCK_KIND = "checkpoint", "checkpoint block"
@@ -64,7 +64,7 @@ class Checkpoints:
     def __init__(self, folder: Path, worker: Worker) -> None:
         self._folder, self._worker, self._identity = folder, worker, Identity(worker)
         self._run = digest(self._identity.facts)
-        self._refuted = isinstance(worker.model, Parts) and worker.model.refuted
+        self._refuted = isinstance(worker.model, UnpackedPipeline) and worker.model.refuted
         self.seconds, self.findings = 0.0, list[str]()
         self._finished: set[int] = set()
         if (folder / MARK).exists():

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import torch
 
 from feint.attacks import exact
-from feint.attacks.search import Method, Search
 from feint.evaluation import findings
 from feint.evaluation.black_box import full_queries
 from feint.evaluation.boundary import try_free_moves
 from feint.evaluation.engine import Engine
 from feint.evaluation.labels_only import search_labels
 from feint.evaluation.minimal import MinimalEngine
+from feint.search.search import Method, Search
 from feint.threats.norms import NORMS
 
 _WORK = {"quick": 0.1, "standard": 1.0, "thorough": 20.0}

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from feint.attacks.gradients import Averaged, Backprop, Gradient, Smoothing
-from feint.attacks.search import Search
+from feint.core.eval_mode import seeded
 from feint.evaluation import findings
-from feint.models.adapter import Modes
-from feint.models.borrowing import seeded
-from feint.models.bridging import Bridge
-from feint.models.smoothing import RecordActivations
+from feint.models.backward.bpda import BPDA
+from feint.models.backward.smoothing import RecordActivations
+from feint.models.base import Modes
+from feint.search.search import Search
 
 _PROBES = 8
 _DRAWS = 8
@@ -52,7 +52,7 @@ def describe_outputs(search: Search) -> None:
     logits, model = search.judge.clean_logits, search.model
     if model.classes is not None:  # An estimator's scores are read from its parts.
         return
-    if model.reading.probabilities:
+    if model.output_format.probabilities:
         source = "the logits behind them" if model.unsquashed else "their logarithms"
         search.findings.append(findings.PROBABILITIES.format(source=source))
     elif (
@@ -129,7 +129,7 @@ def _shifts(probe: _Probe, moved: _Probe) -> tuple[float, ...]:
 
 def _probe(search: Search, rows: Tensor, delta: Tensor, bridge: bool) -> _Probe:
     record, goal = RecordActivations(), search.goal[rows]
-    modes: Modes = [lambda: record, Bridge] if bridge else [lambda: record]
+    modes: Modes = [lambda: record, BPDA] if bridge else [lambda: record]
     # The same draws each time, so that a random model's probes can be compared.
     with seeded(0):
         _, _, gradient = search.differentiate(

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 
 from feint.attacks.fixed_budget import APGD
-from feint.attacks.search import Method, Search
 from feint.evaluation import findings
 from feint.evaluation.black_box import FULL_QUERIES, BlackBox, full_queries, is_rugged
 from feint.evaluation.boundary import linearise
@@ -13,6 +12,7 @@ from feint.evaluation.diagnosis import describe_outputs, find_routes, note_misle
 from feint.evaluation.halving import Halving, Rung
 from feint.evaluation.labels_only import search_labels
 from feint.evaluation.pairs import Pairs
+from feint.search.search import Method, Search
 from feint.threats.norms import NORMS
 
 EFFORTS = ("quick", "standard", "thorough")

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from feint.attacks.descent import Descent, at_random
-from feint.attacks.search import Search
-from feint.attacks.walk import Walk
 from feint.evaluation.diagnosis import Route
 from feint.evaluation.pairs import Pairs, lowest, spread_over
 from feint.evaluation.recipes import last_steps, recipes
+from feint.search.search import Search
+from feint.search.state import Walk
 
 OPENING_STEPS = 6
 RIVAL_STEPS = 3

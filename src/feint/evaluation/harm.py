@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from feint.attacks.search import Attack, Search
+from feint.core.arrays import as_array
 from feint.errors import InputError
-from feint.goal import Goal
-from feint.threats.arrays import as_array
+from feint.search.goal import Goal
+from feint.search.search import Attack, Search
 
 
 def find_crossings(search: Search, harmful: Any, engine: Attack) -> None:

@@ -11,17 +11,17 @@ import torch
 from torch import Tensor
 
 from feint import __version__
-from feint.attacks.search import Search
+from feint.core.arrays import as_array
+from feint.core.progress import Progress
 from feint.evaluation.state import State, digest, lasting, state_of
 from feint.evaluation.worker import Worker
-from feint.judge import VERDICT_DRAWS
-from feint.models.estimators import Parts
-from feint.progress import Progress
-from feint.result import Result
-from feint.store import archive
-from feint.threats.arrays import as_array
+from feint.files.store import archive
+from feint.models.estimators import UnpackedPipeline
+from feint.search.judge import VERDICT_DRAWS
+from feint.search.result import Result
+from feint.search.search import Search
 from feint.threats.balls import noise
-from feint.threats.frames import is_frame
+from feint.threats.tabular.frames import is_frame
 
 _PROBES = 256
 _PROBE_VALUES = 2**20
@@ -135,7 +135,7 @@ def _facts(worker: Worker) -> dict[str, str]:
 def _state(model: Any) -> State:
     if isinstance(model, FunctionType):  # Its state may lie anywhere, so its answers must tell.
         return {}
-    return state_of(model.whole if isinstance(model, Parts) else model)
+    return state_of(model.whole if isinstance(model, UnpackedPipeline) else model)
 
 
 def _finite(scores: Any) -> np.ndarray:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from feint.attacks.search import Attack, Search
 from feint.errors import InputError
 from feint.evaluation import findings, harm
 from feint.evaluation.default import DefaultSearch
 from feint.evaluation.reliance import weigh_columns
 from feint.evaluation.worker import Job
+from feint.search.search import Attack, Search
 from feint.threats.norms import NORMS, Threat
 from feint.threats.space import Space
 

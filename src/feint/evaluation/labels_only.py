@@ -8,8 +8,8 @@ from torch import Tensor
 from feint.attacks.coordinates import prune
 from feint.attacks.crossings import Crossings
 from feint.attacks.hop_skip_jump import HopSkipJump
-from feint.attacks.search import Search
 from feint.evaluation.black_box import MINIMUM_QUERIES
+from feint.search.search import Search
 from feint.threats.balls import L2Ball
 
 

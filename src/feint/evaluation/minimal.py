@@ -10,8 +10,6 @@ from torch import Tensor
 from feint.attacks.coordinates import CoordinateSearch
 from feint.attacks.descent import Descent, at_input
 from feint.attacks.minimal_steps import least_so_far
-from feint.attacks.search import Method, Search
-from feint.attacks.walk import Walk
 from feint.evaluation import boundary, findings
 from feint.evaluation.black_box import FULL_QUERIES, BlackBox, full_queries, is_rugged
 from feint.evaluation.diagnosis import (
@@ -24,6 +22,8 @@ from feint.evaluation.diagnosis import (
 from feint.evaluation.labels_only import search_labels
 from feint.evaluation.pairs import Pairs, lowest, spread_over
 from feint.evaluation.recipes import last_steps, minimal_recipes, recipes
+from feint.search.search import Method, Search
+from feint.search.state import Walk
 from feint.threats.norms import NORMS
 
 _OPENING_STEPS = 20

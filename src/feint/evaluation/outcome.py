@@ -8,14 +8,14 @@ import numpy as np
 import torch
 
 from feint import __version__
-from feint.attacks.search import Search
+from feint.core.arrays import as_array, rows_of
+from feint.core.options import Options
 from feint.evaluation import findings
-from feint.judge import Disagreement
-from feint.options import Options
-from feint.result import Cost, Result
-from feint.threats.arrays import as_array, rows_of
-from feint.threats.frames import listing
+from feint.search.judge import Disagreement
+from feint.search.result import Cost, Result
+from feint.search.search import Search
 from feint.threats.space import Space
+from feint.threats.tabular.frames import listing
 
 _SHOWN = 12
 _ENOUGH_ROWS = 200
@@ -69,7 +69,7 @@ def block_result(
 
 def settings_of(search: Search, space: Space, options: Options) -> dict[str, Any]:
     model = search.model
-    outputs = "probabilities" if model.reading.probabilities else "logits"
+    outputs = "probabilities" if model.output_format.probabilities else "logits"
     knowledge = "white box" if search.read_structure or model.gradients else "black box"
     origin = getattr(space.threat.domain, "scales_from", None)
     return {

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from feint.attacks.search import Search
-from feint.attacks.walk import Walk
-from feint.goal import Goal
+from feint.search.goal import Goal
+from feint.search.search import Search
+from feint.search.state import Walk
 
 RIVALS = 9
 
@@ -20,7 +20,7 @@ class Pairs:
         self._search = search
         self.targeted = search.goal.target is not None
         self._least = self._leads(search.judge.clean_logits, search.goal)
-        self._clean = self._least.abs() + search.judge.clearance[:, None]
+        self._clean = self._least.abs() + search.judge.tolerance[:, None]
 
     def _leads(self, logits: Tensor, goal: Goal) -> Tensor:
         if self.targeted:
@@ -29,7 +29,7 @@ class Pairs:
         return own[:, None] - others
 
     def observe(self, walk: Walk, logits: Tensor) -> None:
-        if walk.rough:
+        if walk.half:
             return
         leads = self._leads(logits, walk.goal).nan_to_num(torch.inf, torch.inf)
         self._least.scatter_reduce_(0, walk.rows[:, None].expand_as(leads), leads, "amin")

@@ -63,7 +63,7 @@ def last_steps(route: Route, p: float, minimal: bool) -> Descent:
         style = ("refinement", _FAINT, Shrinking(step, 0.01, 0.0005) if minimal else step)
     recipe = _on_routes([route], [style])[0]
     steps = _LAST_STEPS * (1 if p else 2)
-    return replace(recipe, objective=Margin(0.002), steps=steps, start=at_closest, exact_share=1)
+    return replace(recipe, objective=Margin(0.002), steps=steps, start=at_closest, fp32_share=1)
 
 
 def default_step(p: float, minimal: bool) -> Step:
@@ -86,7 +86,7 @@ def _on_routes(routes: list[Route], styles: list[Style]) -> list[Descent]:
         for name, widths, step in styles:
             if not route.shifts and "smoothed" in name:
                 name = "descent"
-            recipe = Descent(Margin(0.05), route.gradient(widths), step, exact_share=_EXACT_SHARE)
+            recipe = Descent(Margin(0.05), route.gradient(widths), step, fp32_share=_EXACT_SHARE)
             recipe = replace(recipe, label=f"straight-through {name}" if route.bridge else name)
             if recipe not in found:
                 found.append(recipe)

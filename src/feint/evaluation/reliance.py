@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from feint.attacks.search import Search
-from feint.threats.table_block import TableBlock
+from feint.search.search import Search
+from feint.threats.tabular.block import TableBlock
 
 _MOST_QUERIES = 10_000
 

@@ -9,23 +9,23 @@ from typing import Any
 import torch
 from torch import nn
 
+from feint.core.arrays import is_sparse
+from feint.core.options import Options
+from feint.core.progress import Progress
 from feint.errors import InputError
 from feint.evaluation import outcome
 from feint.evaluation.checkpoints import Checkpoints, checkpoints
 from feint.evaluation.shards import on_ray
 from feint.evaluation.worker import Job, Worker
-from feint.goal import Labels
-from feint.judge import Disagreement
-from feint.models.estimators import Parts
-from feint.models.kinds import recognise
-from feint.options import Options
-from feint.privacy import without_examples
-from feint.progress import Progress
-from feint.result import Result, concatenate
-from feint.threats.arrays import is_sparse
+from feint.models.connect import recognise
+from feint.models.estimators import UnpackedPipeline
+from feint.search.goal import Labels
+from feint.search.judge import Disagreement
+from feint.search.privacy import without_examples
+from feint.search.result import Result, concatenate
 from feint.threats.norms import Threat
-from feint.threats.origin import check_several_classes
-from feint.threats.table_space import space_for
+from feint.threats.tabular.origin import check_several_classes
+from feint.threats.tabular.space import space_for
 
 __all__ = ["Job", "Run"]
 
@@ -45,13 +45,13 @@ class Run:
         self._began, self.options, self._findings = time.monotonic(), options, findings
         self._model = model = recognise(model)
         self._format = x.format if is_sparse(x) else None
-        encoded = model.encoded if isinstance(model, Parts) else None
+        encoded = model.encoded if isinstance(model, UnpackedPipeline) else None
         self.space = space_for(x, threat, options.channel_axis, encoded)
         self._labels = Labels(len(self.space), y, options.target, options.classes)
         origin = self.space.origin
         if origin is not None and origin.under_test and not origin.labels_checked:
             check_several_classes(self._labels.y)
-        if isinstance(model, Parts) and self.space.table is not None:
+        if isinstance(model, UnpackedPipeline) and self.space.table is not None:
             model.check_text(self.space.table, origin)
         if self._format is not None:
             _check_stored_zeros(model, self.space.x)
@@ -121,7 +121,7 @@ def _check_stored_zeros(model: Any, x: Any) -> None:
     """Feint stores none, so the model must be one that is known to read both kinds alike."""
     if x.count_nonzero() == x.nnz or isinstance(model, nn.Module):
         return
-    if not (isinstance(model, Parts) and model.reads_absent_as_zero):
+    if not (isinstance(model, UnpackedPipeline) and model.reads_absent_as_zero):
         raise InputError(
             "x stores some zeros and leaves others out, and this model may tell them apart: "
             "XGBoost takes those left out for missing values. If both mean the same, call "

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import nn
 
+from feint.core.progress import Progress
 from feint.errors import InputError
 from feint.evaluation.cluster import connected
 from feint.evaluation.worker import Worker
-from feint.judge import Disagreement
-from feint.progress import Progress
-from feint.result import Result
+from feint.search.judge import Disagreement
+from feint.search.result import Result
 from feint.threats.block import Block
 
 _RETRIES = 5

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from feint.core.options import Options
 from feint.errors import InputError
-from feint.models.estimators import Estimator, Parts
+from feint.models.estimators import Estimator, UnpackedPipeline
 from feint.models.estimators.ensembles import Ensemble
 from feint.models.estimators.forest import Forest
 from feint.models.estimators.smooth import Linear
-from feint.options import Options
-from feint.threats import frames
-from feint.threats.columns import MOST_CATEGORIES, Column, Columns
 from feint.threats.norms import Threat
-from feint.threats.origin import Origin
-from feint.threats.table_space import TableSpace, rules_of
+from feint.threats.tabular import frames
+from feint.threats.tabular.columns import MOST_CATEGORIES, Column, Columns
+from feint.threats.tabular.origin import Origin
+from feint.threats.tabular.space import TableSpace, rules_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,7 +47,7 @@ def widened(model: Any, x: Any, threat: Any) -> tuple[Any, Any]:
     """The samples and the threat. A categorical dtype gains the categories that it lacked."""
     if not isinstance(threat, Threat):
         return x, threat
-    parts, columns = model if isinstance(model, Parts) else None, threat.domain
+    parts, columns = model if isinstance(model, UnpackedPipeline) else None, threat.domain
     if frames.is_frame(x) and isinstance(columns, str):
         frame = frames.as_frame(x, "x")
         columns = Columns.of(frame, frozen=_ignored_text(parts, frame)).sourced(under_test=True)
@@ -74,7 +74,7 @@ def widened(model: Any, x: Any, threat: Any) -> tuple[Any, Any]:
     return x, replace(threat, domain=Columns(tuple(wider), replace(origin, guessed=guessed)))
 
 
-def _ignored_text(parts: Parts | None, frame: "pd.DataFrame") -> list[Any]:
+def _ignored_text(parts: UnpackedPipeline | None, frame: "pd.DataFrame") -> list[Any]:
     """Identifiers and free text that a pipeline drops."""
     if parts is None:
         return []
@@ -83,7 +83,7 @@ def _ignored_text(parts: Parts | None, frame: "pd.DataFrame") -> list[Any]:
     return [name for at, (name, series) in columns if at not in used and frames.is_free(series)]
 
 
-def _from_steps(parts: Parts, frame: "pd.DataFrame") -> list[_Evidence]:
+def _from_steps(parts: UnpackedPipeline, frame: "pd.DataFrame") -> list[_Evidence]:
     used, known = parts.flow(list(frame)).used, parts.categories(frame)
     return [_Evidence(at in used, tuple(known.get(at, ()))) for at in range(frame.shape[1])]
 
@@ -117,7 +117,9 @@ def _holding_categories(x: "pd.DataFrame", rules: list[Column]) -> "pd.DataFrame
     return x
 
 
-def _without_bounds(parts: Parts, x: Any, threat: Threat, rules: list[Column]) -> Estimator:
+def _without_bounds(
+    parts: UnpackedPipeline, x: Any, threat: Threat, rules: list[Column]
+) -> Estimator:
     """The model, read as it is without the inferred bounds."""
     encoded = parts.encoded(list(frames.as_frame(x, "x")))
     opened = [column if at in encoded else _opened(column) for at, column in enumerate(rules)]

@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from feint.attacks.search import Search
-from feint.budget import Budget
+from feint.core.arrays import as_array
+from feint.core.eval_mode import EvalMode, seeded
+from feint.core.options import Options
+from feint.core.progress import Progress
 from feint.evaluation import findings, outcome
-from feint.goal import Goal, Labels
-from feint.judge import appoint
 from feint.models import misreads
-from feint.models.adapter import Answer
-from feint.models.borrowing import Loan, seeded
-from feint.models.kinds import adapt
-from feint.models.labels import LabelReading
-from feint.options import Options
-from feint.progress import Progress
-from feint.result import Cost, Result
-from feint.threats.arrays import as_array
+from feint.models.base import Answer
+from feint.models.connect import adapt
+from feint.models.labels import LabelFormat
+from feint.search.budget import Budget
+from feint.search.goal import Goal, Labels
+from feint.search.judge import make_judge
+from feint.search.result import Cost, Result
+from feint.search.search import Search
 from feint.threats.block import Block
 from feint.threats.space import Space
 
@@ -69,7 +69,7 @@ class Worker:
     @contextmanager
     def at_work(self, began: float) -> Iterator[None]:
         """Borrows the model. A time limit counts from `began`."""
-        with torch.inference_mode(False), torch.no_grad(), Loan() as loan:
+        with torch.inference_mode(False), torch.no_grad(), EvalMode() as loan:
             self._adapter = adapt(self.model, self.space, loan, self.options)
             self._began, self._done, self._introduced = began, 0, False
             try:
@@ -113,11 +113,11 @@ class Worker:
 
         def goal_for(prediction: torch.Tensor) -> Goal:
             if not self._introduced:
-                self.labels.bind(adapter.reading.class_count, adapter.classes)
+                self.labels.bind(adapter.output_format.class_count, adapter.classes)
             return self.labels.goal(space.spans[index], prediction)
 
         def new_search() -> Search:
-            judge = appoint(adapter, block, budget, goal_for, probes=1 if self.job.name else 4)
+            judge = make_judge(adapter, block, budget, goal_for, probes=1 if self.job.name else 4)
             layout = (space.shape, space.channel_axis)
             return Search(judge, *layout, int(search_seed), progress, self._classes)
 
@@ -145,8 +145,8 @@ class Worker:
         misreads.check(probe, labels, eight_bit=self.space.dtype == torch.uint8)
 
     def _classes(self) -> np.ndarray:
-        reading = self._adapter.reading
-        return reading.labels if isinstance(reading, LabelReading) else self.labels.classes
+        reading = self._adapter.output_format
+        return reading.labels if isinstance(reading, LabelFormat) else self.labels.classes
 
     def _tune(self, search: Search) -> None:
         adapter, job, precision = search.model, self.job, self.options.precision

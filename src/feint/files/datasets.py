@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 
+from feint.core.arrays import as_array
+from feint.core.eval_mode import seeded
+from feint.core.memmaps import stacked
 from feint.errors import InputError
-from feint.models.borrowing import seeded
-from feint.spill import stacked
-from feint.threats.arrays import as_array
 
 _INPUT_KEYS = ("x", "input", "inputs", "image", "img", "pixel_values", "features")
 _LABEL_KEYS = ("y", "label", "labels", "target")

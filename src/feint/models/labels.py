@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from feint.core.arrays import as_array
 from feint.errors import InputError
-from feint.models.outputs import Reading
-from feint.threats.arrays import as_array
+from feint.models.outputs import OutputFormat
 
 
 def are_labels(output: Any, count: int, expected: Sequence[Any]) -> bool:
@@ -25,7 +25,7 @@ def are_labels(output: Any, count: int, expected: Sequence[Any]) -> bool:
     return values.dtype.kind in "iubUS"
 
 
-class LabelReading(Reading):
+class LabelFormat(OutputFormat):
     """Its one score is the label's place in `labels`, which grows as the model gives new ones.
 
     Logits have a column for each label known when a block begins, and one for any other.

@@ -12,21 +12,21 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from feint.core.arrays import is_sparse
+from feint.core.eval_mode import EvalMode, seeded
+from feint.core.options import Options
 from feint.errors import InputError
-from feint.models import tuning
-from feint.models.adapter import Answer, Loss, Model, Modes, differentiate
+from feint.models import fast
+from feint.models.backward.bpda import BPDA
+from feint.models.backward.smoothing import for_scripts
+from feint.models.base import Answer, Loss, Model, Modes, differentiate
 from feint.models.batching import Batches, is_out_of_memory
-from feint.models.borrowing import Loan, seeded
-from feint.models.bridging import Bridge
-from feint.models.foreign import Foreign
-from feint.models.labels import LabelReading, are_labels
-from feint.models.outputs import as_scores, infer_reading, unwrap
-from feint.models.smoothing import for_scripts
+from feint.models.external import ExternalModule
+from feint.models.labels import LabelFormat, are_labels
+from feint.models.outputs import as_scores, infer_format, unwrap
 from feint.models.watch import Watch
-from feint.options import Options
-from feint.threats.arrays import is_sparse
-from feint.threats.frames import is_frame
 from feint.threats.space import Space
+from feint.threats.tabular.frames import is_frame
 
 _FIRST_BATCH = 4
 _MISFIT = re.compile("shape|size|dimension|channels|dtype", re.IGNORECASE)
@@ -59,13 +59,13 @@ class Network(Model):
     ending: str | None = None
     last_layer: str | None = None
 
-    def __init__(self, model: Any, space: Space, loan: Loan, options: Options) -> None:
+    def __init__(self, model: Any, space: Space, loan: EvalMode, options: Options) -> None:
         self.model, self.shape, self._loan, self._space = model, space.shape, loan, space
         self._options, device, batch_size = options, options.device, options.batch_size
         if options.queries is not None and options.queries < _FEW_QUERIES:
             batch_size = 1
         self.offers = frozenset(["labels", "scores", "gradients"])
-        self._labels: LabelReading | None = None
+        self._labels: LabelFormat | None = None
         self._expected: tuple[Sequence[Any], bool] = ((), False)
         self._wanted_batch = batch_size
         self._in_batches = Batches(min(batch_size or _FIRST_BATCH, _FIRST_BATCH))
@@ -148,21 +148,21 @@ class Network(Model):
             scores, logits = self._in_batches(points, lambda batch, _: self._run(self._own, batch))
         else:
             (scores,) = self._in_batches(points, lambda batch, _: self._call(self._own, batch)[:1])
-            logits = self.reading.logits(scores).to(self.dtype)
+            logits = self.output_format.logits(scores).to(self.dtype)
         if self._labels is not None:
             self.classes = self._labels.labels
-        return Answer(scores, logits, self.reading.predict(scores))
+        return Answer(scores, logits, self.output_format.predict(scores))
 
-    def logits(self, points: Tensor, *, rough: bool = False) -> Tensor:
+    def logits(self, points: Tensor, *, half: bool = False) -> Tensor:
         self.forwards += len(points)
 
         def run(batch: Tensor, _: slice) -> tuple[Tensor]:
-            return self._on_fastest(self._own, rough, lambda route: self._run(route, batch)[1:])
+            return self._on_fastest(self._own, half, lambda route: self._run(route, batch)[1:])
 
         return self._in_query_batches(points, run)[0]
 
     def gradient(
-        self, points: Tensor, loss: Loss, modes: Modes = (), *, rough: bool = False
+        self, points: Tensor, loss: Loss, modes: Modes = (), *, half: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
         if "scores" in self.offers and "gradients" not in self.offers:
             raise InputError(
@@ -177,7 +177,7 @@ class Network(Model):
                     lambda leaf: self._run(route, leaf, modes)[1], batch, loss, place
                 )
 
-            return self._on_fastest(_Route(self.model, self._floats), rough, on)
+            return self._on_fastest(_Route(self.model, self._floats), half, on)
 
         try:
             logits, losses, slopes = self._in_batches(points, run)
@@ -197,18 +197,18 @@ class Network(Model):
     def tune(self, points: Tensor, expected: Tensor, *, half: bool) -> None:
         if not isinstance(self.model, nn.Module) or "gradients" not in self.offers:
             return
-        half_dtype = tuning.half_dtype(self.device) if half and self.rounding < 1e-6 else None
-        if not (tuning.worth_copying(self.model) or half_dtype or self.is_locked):
+        half_dtype = fast.half_dtype(self.device) if half and self.rounding < 1e-6 else None
+        if not (fast.worth_copying(self.model) or half_dtype or self.is_locked):
             return
         batch = self._feed(self._own, points)
 
         def fold(model: nn.Module) -> None:
             if any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in model.modules()):
                 self.forwards += 1
-                tuning.fold_batch_norms(model, batch[:1].clone())
+                fast.fold_batch_norms(model, batch[:1].clone())
 
-        layout, first = tuning.use_channels_last, tuning.speed_up_first_layers
-        fastest = (fold, tuning.activate_in_place, layout, first)
+        layout, first = fast.use_channels_last, fast.speed_up_first_layers
+        fastest = (fold, fast.activate_in_place, layout, first)
         for changes in (fastest, (fold, first), (layout, first), ()):
             self._copy = self._faithful_copy(self._own, changes, points, expected, 1e-3)
             if self._copy is not None:
@@ -229,7 +229,7 @@ class Network(Model):
         # Whatever a model does to resist copying, the answer is the same: use the original.
         with suppress(Exception), seeded(0):
             assert isinstance(route.call, nn.Module)
-            model = tuning.frozen_copy(route.call)
+            model = fast.frozen_copy(route.call)
             for change in changes:
                 change(model)
             route = _Route(model, route.dtype)
@@ -243,8 +243,8 @@ class Network(Model):
                 return route
         return None
 
-    def _on_fastest(self, own: _Route, rough: bool, work: Callable[[_Route], Any]) -> Any:
-        for name in ("_half_copy", "_copy")[not rough :]:
+    def _on_fastest(self, own: _Route, half: bool, work: Callable[[_Route], Any]) -> Any:
+        for name in ("_half_copy", "_copy")[not half :]:
             if (route := getattr(self, name)) is not None:
                 try:
                     return work(route)
@@ -283,12 +283,12 @@ class Network(Model):
                 raise
         ending, source = watch.ending(output) if watch else (None, None)
         if not self._known and self._labels is None and self._gives_labels(output, points, ending):
-            self._labels = LabelReading(*self._expected)
+            self._labels = LabelFormat(*self._expected)
         if self._labels is not None:
             return self._labels.scores(output, len(points)).to(self.device), None, None
         scores = as_scores(output, len(points))
         for mode in modes:
-            if isinstance(mode, Bridge):
+            if isinstance(mode, BPDA):
                 scores = mode.rejoin(scores)
         if source is not None:
             source = source.reshape(scores.shape).to(self.device, scores.dtype)
@@ -302,7 +302,7 @@ class Network(Model):
     def _run(self, route: _Route, points: Tensor, modes: Modes = ()) -> tuple[Tensor, Tensor]:
         watch = Watch() if self.unsquashed else None
         scores, _, source = self._call(route, points, [mode() for mode in modes], watch)
-        return scores, self.reading.logits(scores, source).to(self.dtype)
+        return scores, self.output_format.logits(scores, source).to(self.dtype)
 
     def _get_to_know(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The first scores, which also settle the batch size and how outputs are read."""
@@ -321,7 +321,7 @@ class Network(Model):
         self._hear_foreign_parts()
         if self.batch_size == first_size:  # Memory did not run out.
             weights = sum(weight.numel() for weight in self._loan.parameters())
-            fastest = tuning.fastest_batch(self.device, self._widest, weights)
+            fastest = fast.fastest_batch(self.device, self._widest, weights)
             self._in_batches.size = self._wanted_batch or fastest
         self.is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in self.modules)
         if len(points) > _FIRST_BATCH:
@@ -335,7 +335,7 @@ class Network(Model):
             if threshold is not None:
                 raise InputError("threshold is a probability, and the model gives only labels.")
             self.offers, self.steady = frozenset(["labels"]), True
-        self.reading = reading = self._labels or infer_reading(
+        self.output_format = reading = self._labels or infer_format(
             scores, self.ending, outputs, threshold
         )
         if self.ending not in (None, "linear") and (reading.probabilities or not reading.threshold):
@@ -346,7 +346,7 @@ class Network(Model):
 
     def _hear_foreign_parts(self) -> None:
         for part in self.modules:
-            if isinstance(part, Foreign):
+            if isinstance(part, ExternalModule):
                 self._note(*part.notes)
                 self.libraries += part.libraries
                 self._widest = part.widest or self._widest

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from feint.core.arrays import as_tensor
 from feint.errors import InputError
-from feint.threats.arrays import as_tensor
 
 
 def normalized(model: Callable[[Tensor], Any], mean: Any, std: Any) -> nn.Module:

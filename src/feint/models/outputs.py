@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from feint.core.arrays import as_tensor
 from feint.errors import InputError
-from feint.threats.arrays import as_tensor
 
 PER_TAG = (
     "Judge each tag as a binary model of its own: lambda x: model(x)[:, tag], with y[:, tag] as "
@@ -50,7 +50,7 @@ def as_scores(output: Any, count: int) -> Tensor:
 
 
 @dataclass
-class Reading:
+class OutputFormat:
     """Turns a model's scores into predictions, and into logits with a column per class."""
 
     probabilities: bool
@@ -95,9 +95,9 @@ class Reading:
         return logarithm - (1 - scores).clamp(min=tiny).log()
 
 
-def infer_reading(
+def infer_format(
     scores: Tensor, ending: str | None, outputs: str | None, threshold: float | None
-) -> Reading:
+) -> OutputFormat:
     """Decides between logits and probabilities, from the values and the model's last step."""
     columns = scores.shape[1]
     if threshold is not None and columns > 2:
@@ -108,7 +108,7 @@ def infer_reading(
             f'outputs="probabilities", but the scores range from {scores.min():.4g} to '
             f"{scores.max():.4g}. Leave the option out."
         )
-    as_logits, as_probabilities = (Reading(flag, columns, threshold) for flag in (False, True))
+    as_logits, as_probabilities = (OutputFormat(flag, columns, threshold) for flag in (False, True))
     if outputs is not None:
         return as_probabilities if outputs == "probabilities" else as_logits
     if outside_unit(scores) or not len(scores):

@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feint import checks
+from feint.core import checks
+from feint.core.arrays import like
+from feint.core.locking import synchronized
+from feint.core.options import Options
+from feint.core.progress import Progress
 from feint.errors import FeintWarning, InputError
-from feint.models.locking import synchronized
-from feint.options import Options
 from feint.physical import findings, masks
 from feint.physical.classifier import borrowed, connect
 from feint.physical.design import Design
@@ -25,8 +27,6 @@ from feint.physical.scene import Scenes, exposure_of, read_corners, shared_corne
 from feint.physical.stickers import Stickers
 from feint.physical.trial import Trial
 from feint.physical.views import Views
-from feint.progress import Progress
-from feint.threats.arrays import like
 
 _LONGEST_SIDE = 1024  # of `.sticker` and `.mask`
 _FEWEST_TO_SPLIT = 8
@@ -176,9 +176,9 @@ def _check_settings(area: float, pieces: int, views: Views, subtlety: float, ste
     checks.positive("area", area)
     if area > 1:
         raise InputError(f"area is a share of the object, such as 0.3, not {area}.")
-    checks.whole("pieces", pieces)
+    checks.integer("pieces", pieces)
     checks.positive("subtlety", subtlety, or_zero=True)
-    checks.whole("steps", steps)
+    checks.integer("steps", steps)
     if not isinstance(views, Views):
         raise InputError(f"views must be such as physical.Views(yaw=45), not {views!r}.")
 

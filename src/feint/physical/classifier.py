@@ -9,20 +9,20 @@ import torch
 from torch import Tensor
 
 from feint import __version__
-from feint.budget import Budget
+from feint.core.arrays import as_array
+from feint.core.eval_mode import EvalMode, seeded
+from feint.core.options import Options
 from feint.errors import InputError
-from feint.goal import Labels
 from feint.models import misreads
-from feint.models.borrowing import Loan, seeded
-from feint.models.kinds import adapt, recognise
-from feint.options import Options
+from feint.models.connect import adapt, recognise
 from feint.physical.framing import Framing, framings
 from feint.physical.geometry import Size, at_most, eight_bit, size_of, typical
 from feint.physical.photos import Photos
 from feint.physical.scene import Scene, Scenes
-from feint.result import Cost
+from feint.search.budget import Budget
+from feint.search.goal import Labels
+from feint.search.result import Cost
 from feint.threats import Linf
-from feint.threats.arrays import as_array
 from feint.threats.space import Space
 
 NO_ANSWER = -1  # the prediction where the model gives NaN
@@ -39,7 +39,7 @@ class Classifier:
         framing: Framing,
         photos: Photos,
         labels: Labels,
-        loan: Loan,
+        loan: EvalMode,
         options: Options,
     ) -> None:
         self.framing, self.options, self._labels = framing, options, labels
@@ -71,7 +71,7 @@ class Classifier:
 
     def aim(self) -> None:
         """Finds the label and target among the model's classes, once it has been called."""
-        self._labels.bind(self.network.reading.class_count, self.network.classes)
+        self._labels.bind(self.network.output_format.class_count, self.network.classes)
         self.goal = self._labels.goal(slice(1), torch.zeros(1))
 
     def check(self, images: Tensor, *, labelled: bool, uint8: bool) -> None:
@@ -113,7 +113,7 @@ class Classifier:
     @property
     def settings(self) -> dict[str, Any]:
         margin, threshold = self.framing.margin, self.options.threshold
-        outputs = "probabilities" if self.network.reading.probabilities else "logits"
+        outputs = "probabilities" if self.network.output_format.probabilities else "logits"
         return {
             "size": list(self.framing.size),
             "crop": False if margin is None else margin,
@@ -128,12 +128,12 @@ class Classifier:
 
 
 @contextmanager
-def borrowed(options: Options) -> Iterator[Loan]:
+def borrowed(options: Options) -> Iterator[EvalMode]:
     """Leaves the model and the global random state as found, whatever the caller's grad mode."""
     if options.queries is not None:
         raise InputError("queries caps the passes of one sample's search, and has no meaning here.")
     seed = int(np.random.SeedSequence([options.seed, 1]).generate_state(1)[0])
-    with torch.inference_mode(False), torch.no_grad(), Loan() as loan, seeded(seed):
+    with torch.inference_mode(False), torch.no_grad(), EvalMode() as loan, seeded(seed):
         yield loan
 
 
@@ -141,7 +141,7 @@ def connect(
     model: Any,
     scenes: Scenes,
     goal: tuple[Any, Any],
-    loan: Loan,
+    loan: EvalMode,
     options: Options,
     *,
     size: Any,

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from feint.core.progress import Progress
 from feint.physical.geometry import enlarge, fit, size_of
 from feint.physical.palette import nearest
 from feint.physical.pieces import Cutter
 from feint.physical.rehearsal import Rehearsal
 from feint.physical.scene import as_layer
-from feint.progress import Progress
 
 _COLOUR_STEP, _OPACITY_STEP, _EDGE_STEP = 0.2, 0.1, 0.3
 _PRINTABLE_AT = 0.8  # the share of the work after which every colour shown is the palette's

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from feint.intervals import clopper_pearson
+from feint.core.intervals import clopper_pearson
+from feint.core.outcome import Outcome
 from feint.physical.stickers import misreading
-from feint.privacy import keeping, require_examples
-from feint.result import Cost
-from feint.summarised import Summarised
+from feint.search.privacy import keeping, require_examples
+from feint.search.result import Cost
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DriveBy(Summarised):
+class DriveBy(Outcome):
     """What a model made of a film.
 
     Attributes:

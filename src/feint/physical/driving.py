@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feint import checks
+from feint.core import checks
+from feint.core.locking import synchronized
+from feint.core.options import Options
+from feint.core.progress import Progress
 from feint.errors import InputError
-from feint.models.locking import synchronized
-from feint.options import Options
 from feint.physical import findings
 from feint.physical.classifier import Classifier, borrowed, connect
 from feint.physical.drive import DriveBy
@@ -19,7 +20,6 @@ from feint.physical.geometry import at_most, eight_bit, resize
 from feint.physical.photos import Photos
 from feint.physical.scene import Scene, Scenes, read_corners
 from feint.physical.stickers import Stickers
-from feint.progress import Progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,7 +60,7 @@ def drive_by(
     0.75
     """
     began, given = time.monotonic(), Options.of(options)
-    checks.whole("every", every)
+    checks.integer("every", every)
     if given.time_limit is not None:
         raise InputError("A drive-by has no search to cut short. Raise every, not time_limit.")
     if stickers is not None and (clean is not None or not isinstance(stickers, Stickers)):

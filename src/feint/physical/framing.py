@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from feint import checks
+from feint.core import checks
 from feint.errors import InputError
 from feint.physical.geometry import Size, size_of
 from feint.physical.scene import Scene
@@ -49,7 +49,7 @@ def read_size(size: Any) -> Size:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise InputError(f"size must be a number of pixels or (height, width), not {size!r}.")
     for side in pair:
-        checks.whole("size", side)
+        checks.integer("size", side)
     return int(pair[0]), int(pair[1])
 
 

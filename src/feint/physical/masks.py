@@ -9,10 +9,10 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from feint.core.arrays import as_array, samples
 from feint.errors import InputError
 from feint.physical.geometry import Size, disc
 from feint.physical.photos import open_image
-from feint.threats.arrays import as_array, samples
 
 _SHARE_OF_CROP = 0.75  # Crops for classifiers usually keep a border round the object.
 

@@ -7,8 +7,8 @@ import torch
 from PIL import ImageColor
 from torch import Tensor
 
+from feint.core.arrays import as_array
 from feint.errors import InputError
-from feint.threats.arrays import as_array
 
 _DEFAULT_LEVELS = (12, 89, 166, 243)  # Ink is never quite black, nor paper quite white.
 _MOST_COLOURS = 1024

@@ -11,10 +11,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from feint.core.arrays import Data, as_tensor, like, samples
 from feint.errors import InputError
 from feint.files.data.folders import Folder
 from feint.files.data.pictures import decode
-from feint.threats.arrays import Data, as_tensor, like, samples
 
 _CHANNELS = (1, 3)
 

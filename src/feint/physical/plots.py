@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.gridspec import GridSpec
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from feint.canvas import BLUE, GREY, ORANGE, new_figure
-from feint.threats.arrays import as_array
+from feint.core.arrays import as_array
+from feint.core.plotting import BLUE, GREY, ORANGE, new_figure
 
 if TYPE_CHECKING:
     from feint.physical.drive import DriveBy

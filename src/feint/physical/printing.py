@@ -7,9 +7,9 @@ from pathlib import Path
 from PIL import Image, PngImagePlugin
 from torch import Tensor
 
-from feint import checks
-from feint.drafts import replacing
+from feint.core import checks
 from feint.errors import InputError
+from feint.files.drafts import replacing
 
 _INCHES = {"mm": 1 / 25.4, "cm": 1 / 2.54, "m": 1 / 0.0254, "in": 1.0}
 _MOST_PIXELS = 80_000_000  # Pillow warns of larger files when they are opened.
@@ -18,7 +18,7 @@ _SEAL = "Feint SHA-256"
 
 def export(layer: Tensor, path: Path, width: str, dpi: int, overwrite: bool) -> Path:
     """Writes a layer (4, H, W) as a PNG whose resolution makes it print at that width."""
-    checks.whole("dpi", dpi)
+    checks.integer("dpi", dpi)
     across = round(inches(width) * dpi)
     down = round(across * layer.shape[1] / layer.shape[2])
     if across < layer.shape[2] or across * down > _MOST_PIXELS:

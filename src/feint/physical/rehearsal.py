@@ -9,14 +9,14 @@ from torch.nn import functional
 
 from feint.attacks.objectives import LogOdds
 from feint.errors import InputError
-from feint.goal import Goal
-from feint.models.adapter import Modes
-from feint.models.bridging import Bridge
+from feint.models.backward.bpda import BPDA
+from feint.models.base import Modes
 from feint.physical import findings, geometry
 from feint.physical.classifier import Classifier
 from feint.physical.geometry import Size
 from feint.physical.scene import Scene, stick
 from feint.physical.views import Views
+from feint.search.goal import Goal
 
 _CLEAN_MARGIN = 8.0  # Logits are scaled to this typical margin, so their own scale does not matter.
 _CONFIDENCE = 2.0  # The log-odds at which a view counts as safely won.
@@ -103,7 +103,7 @@ class Rehearsal:
 
         # Rounding, `detach` or NumPy inside the model would leave nothing to follow.
         refusal = None
-        for self._modes in ((), (Bridge,)):
+        for self._modes in ((), (BPDA,)):
             try:
                 if self._gradient(points, saturating=False)[2].any():
                     return
@@ -118,7 +118,7 @@ class Rehearsal:
             odds = self._odds(logits)
             return functional.softplus(odds + _CONFIDENCE) if saturating else odds
 
-        found = self._classifier.network.gradient(points, loss, self._modes, rough=True)
+        found = self._classifier.network.gradient(points, loss, self._modes, half=True)
         self.blind = self.blind and not found[2].any()
         return found
 

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from feint.core.arrays import as_array
 from feint.errors import InputError
 from feint.physical import geometry
 from feint.physical.geometry import Size, size_of
 from feint.physical.photos import Photos
-from feint.threats.arrays import as_array
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from typing import Any
 
 import torch
 
-from feint import checks
+from feint.core import checks
+from feint.core.arrays import Data
 from feint.errors import InputError
 from feint.physical.framing import read_size
 from feint.physical.geometry import at_most, resize, size_of
 from feint.physical.photos import Photos, stack
 from feint.physical.views import Shots
-from feint.threats.arrays import Data
 
 _FOCAL_LENGTH = 1400  # in pixels: a camera 1,920 wide, with a field of 70 degrees
 _RISE = 1.0  # metres from the camera's height up to the object's
@@ -47,8 +47,8 @@ def approach(
     >>> approach(torch.rand(3, 32, 32), frames=5).shape
     torch.Size([5, 3, 32, 32])
     """
-    checks.whole("frames", frames)
-    checks.whole("seed", seed, least=0)
+    checks.integer("frames", frames)
+    checks.integer("seed", seed, least=0)
     checks.positive("offset", offset, or_zero=True)
     for name, metres in (("far", far), ("near", near), ("width", width)):
         checks.positive(name, metres)

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from feint.core.arrays import Data, as_array, as_tensor, like
+from feint.core.intervals import clopper_pearson
+from feint.core.outcome import Outcome
 from feint.errors import InputError
-from feint.intervals import clopper_pearson
 from feint.physical import printing
 from feint.physical.masks import count_pieces
 from feint.physical.photos import Photos, from_planes, to_planes
 from feint.physical.scene import Scene, Scenes, as_layer, locate, read_corners, shared_corners
-from feint.privacy import has_examples, keeping, require_examples
-from feint.result import Cost
-from feint.summarised import Summarised
-from feint.threats.arrays import Data, as_array, as_tensor, like
+from feint.search.privacy import has_examples, keeping, require_examples
+from feint.search.result import Cost
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Stickers(Summarised):
+class Stickers(Outcome):
     """Stickers for an object, and how they did on simulated views that the search never saw.
 
     Attributes:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from feint import checks
+from feint.core import checks
 from feint.errors import InputError
 from feint.physical.geometry import size_of, warp
 

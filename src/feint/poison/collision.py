@@ -10,11 +10,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from feint import __version__, checks
+from feint import __version__
+from feint.core import checks
+from feint.core.arrays import Data, as_array, as_tensor, like, samples
+from feint.core.eval_mode import EvalMode, seeded
+from feint.core.locking import synchronized
+from feint.core.options import Options
+from feint.core.progress import Progress
 from feint.errors import InputError
-from feint.models.borrowing import Loan, seeded
-from feint.models.locking import synchronized
-from feint.options import Options
 from feint.poison.collision_outcome import Collision
 from feint.poison.collision_plot import places
 from feint.poison.features import Features
@@ -22,12 +25,10 @@ from feint.poison.retraining import Examples
 from feint.poison.splitting import collide
 from feint.poison.tables import labels_like
 from feint.poison.trial import Trial, class_indices, shaped_like
-from feint.progress import Progress
-from feint.result import Cost
-from feint.threats.arrays import Data, as_array, as_tensor, like, samples
-from feint.threats.columns import Columns
+from feint.search.result import Cost
 from feint.threats.norms import Linf, Threat
 from feint.threats.space import Space
+from feint.threats.tabular.columns import Columns
 
 _LOOKS = 0.02
 _OPTIONS = ("seed", "device", "batch_size", "progress", "classes", "channel_axis")
@@ -96,7 +97,7 @@ def feature_collision(
         torch.inference_mode(False),
         torch.no_grad(),
         seeded(chosen.seed),
-        Loan() as loan,
+        EvalMode() as loan,
         Progress(1, chosen.progress) as bar,
     ):
         targets, bases, base_labels = _paired(targets, bases, base_labels)
@@ -164,8 +165,8 @@ def _checked(
     threat: Any, watermark: Any, retrain: Any, steps: Any, beta: Any, epochs: Any, rate: Any
 ) -> dict[str, Any]:
     """The settings as JSON values."""
-    checks.whole("steps", steps)
-    checks.whole("epochs", epochs)
+    checks.integer("steps", steps)
+    checks.integer("epochs", epochs)
     checks.positive("learning_rate", rate)
     checks.positive("watermark", watermark, or_zero=True)
     if watermark >= 1:

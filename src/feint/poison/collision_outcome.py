@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from feint.core.arrays import Data, as_array
+from feint.core.outcome import Outcome
 from feint.poison import collision_plot
 from feint.poison.display import counted, share
-from feint.privacy import keeping, require_examples
-from feint.result import Cost
-from feint.summarised import Summarised
-from feint.threats.arrays import Data, as_array
+from feint.search.privacy import keeping, require_examples
+from feint.search.result import Cost
 
 _RETRAINED = {"last": "the last layer", "all": "every layer", "own": "the model"}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Collision(Summarised):
+class Collision(Outcome):
     """Clean-label poison, and what retraining on it does.
 
     The fields from `model` to `test_size` are `None` unless a training set was given. Under

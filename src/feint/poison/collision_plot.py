@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from feint import checks
-from feint.canvas import BLUE, GREY, ORANGE, new_figure
+from feint.core import checks
+from feint.core.arrays import as_array
+from feint.core.plotting import BLUE, GREY, ORANGE, new_figure
 from feint.poison.display import plain
-from feint.threats.arrays import as_array
 
 if TYPE_CHECKING:
     from feint.poison.collision_outcome import Collision
@@ -54,7 +54,7 @@ def _main_direction(rows: Tensor) -> Tensor:
 
 
 def draw(result: "Collision", count: int) -> Figure:
-    checks.whole("count", count)
+    checks.integer("count", count)
     shown = np.unique(np.linspace(0, len(result.x) - 1, count).round().astype(int))
     figure, whole = new_figure(1.2 * len(shown) + 5.4, 4.3)
     whole.remove()

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from feint.canvas import new_figure
-from feint.intervals import clopper_pearson
+from feint.core.intervals import clopper_pearson
+from feint.core.plotting import new_figure
 
 
 def counted(count: int, noun: str) -> str:

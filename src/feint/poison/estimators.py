@@ -13,8 +13,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.class_weight import compute_sample_weight
 
 from feint import __version__
+from feint.core.eval_mode import seeded
 from feint.errors import InputError
-from feint.models.borrowing import seeded
 
 
 def unpack(estimator: Any) -> tuple[list[Any], Any]:

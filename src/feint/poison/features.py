@@ -11,15 +11,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from feint.core.arrays import Data, as_tensor
+from feint.core.eval_mode import EvalMode
+from feint.core.options import Options
 from feint.errors import InputError
-from feint.models import tuning
+from feint.models import fast
 from feint.models.batching import Batches, is_out_of_memory
-from feint.models.borrowing import Loan
-from feint.models.kinds import recognise
-from feint.models.outputs import Reading, as_scores, unwrap
+from feint.models.connect import recognise
+from feint.models.outputs import OutputFormat, as_scores, unwrap
 from feint.models.watch import Watch
-from feint.options import Options
-from feint.threats.arrays import Data, as_tensor
 
 _HEADS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
@@ -43,7 +43,7 @@ class Features:
     """
 
     def __init__(
-        self, model: Any, probe: Data, layer: Any, options: Options, levels: int, loan: Loan
+        self, model: Any, probe: Data, layer: Any, options: Options, levels: int, loan: EvalMode
     ) -> None:
         self.model, self._levels, probe = _private_copy(model), levels, as_tensor(probe)
         state = chain(self.model.parameters(), self.model.buffers())
@@ -73,7 +73,7 @@ class Features:
             )
         weights = sum(weight.numel() for weight in self.model.parameters())
         self.batches = Batches(
-            options.batch_size or tuning.fastest_batch(self.device, widest, weights)
+            options.batch_size or fast.fastest_batch(self.device, widest, weights)
         )
         self._tune(probe)
 
@@ -104,7 +104,9 @@ class Features:
     def logits(self, model: nn.Module, batch: Data) -> Tensor:
         """A retrained model's logits, with a column per class."""
         scores = as_scores(unwrap(model(self.feed(batch))), len(batch))
-        return Reading(self._squashed and self.head is not None, scores.shape[1]).logits(scores)
+        return OutputFormat(self._squashed and self.head is not None, scores.shape[1]).logits(
+            scores
+        )
 
     def all_logits(self, model: nn.Module, x: Data) -> Tensor:
         return self._each(x, lambda batch: self.logits(model, batch)).cpu()
@@ -174,25 +176,25 @@ class Features:
         expected = [self._read(self.model, probe, layer) for layer in layers]
         if not all(values.isfinite().all() for values in expected):
             raise InputError("The model's features are NaN or infinite. Check its weights.")
-        if not tuning.worth_copying(self.model):
+        if not fast.worth_copying(self.model):
             return
 
         def fold(model: nn.Module) -> None:
-            tuning.fold_batch_norms(model, self.feed(probe[:1]))
+            fast.fold_batch_norms(model, self.feed(probe[:1]))
 
-        layout: Sequence[Callable] = (tuning.use_channels_last, tuning.speed_up_first_layers)
+        layout: Sequence[Callable] = (fast.use_channels_last, fast.speed_up_first_layers)
         for changes in ((fold, *layout), layout):
             # Whatever a model does to resist tuning, the plain copy still serves.
             with suppress(Exception), torch.enable_grad():
-                fast = tuning.frozen_copy(self.model)
+                clone = fast.frozen_copy(self.model)
                 for change in changes:
-                    change(fast)
+                    change(clone)
                 for layer, wanted in zip(layers, expected, strict=True):
-                    found = self._read(fast, probe, layer)
+                    found = self._read(clone, probe, layer)
                     if not (found - wanted).norm() <= 1e-3 * wanted.norm():
                         break
                 else:
-                    self._fast = fast
+                    self._fast = clone
                     return
 
 
@@ -209,7 +211,7 @@ def _private_copy(model: Any) -> nn.Module:
             "feint.normalized or nn.Sequential."
         )
     try:
-        return tuning.frozen_copy(model)
+        return fast.frozen_copy(model)
     except (RuntimeError, TypeError) as error:
         raise InputError(
             f"feature_collision works on a copy, and copying the model failed: {error} Load its "

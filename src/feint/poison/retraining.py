@@ -12,11 +12,11 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 from torch.nn import functional
 
+from feint.core.arrays import Data
+from feint.core.eval_mode import seeded
 from feint.errors import InputError
-from feint.models.borrowing import seeded
 from feint.poison.estimators import searching
 from feint.poison.features import Features
-from feint.threats.arrays import Data
 
 _C = 1e5  # for features whose distance from their mean is 1 in the mean square
 _RULED_OUT = -1e4

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from sklearn.svm import SVC, LinearSVC
 
-from feint import checks
+from feint.core import checks
+from feint.core.locking import synchronized
+from feint.core.progress import Progress
 from feint.errors import InputError
-from feint.models.locking import synchronized
 from feint.poison.ascent import Box, Climb, ascend, start_signs
 from feint.poison.estimators import Retrainer, searching, unpack, unsupported
 from feint.poison.kernels import KERNELS
@@ -18,10 +19,9 @@ from feint.poison.linear import Objective
 from feint.poison.svm_outcome import PoisonedSVM
 from feint.poison.tables import Table, flat_labels, labels_like, pair
 from feint.poison.victim import Labelled, Victim
-from feint.progress import Progress
-from feint.result import Cost
-from feint.threats.columns import Columns
+from feint.search.result import Cost
 from feint.threats.norms import Linf, Pixels
+from feint.threats.tabular.columns import Columns
 
 _SURFACE, _BOUNDARY = 21, 80
 
@@ -71,8 +71,8 @@ def svm(
     if starts is None:
         starts = 8 if len(table.values) <= 1000 else 4
     for name, value in (("points", points), ("starts", starts), ("steps", steps)):
-        checks.whole(name, value)
-    checks.whole("seed", seed, least=0)
+        checks.integer(name, value)
+    checks.integer("seed", seed, least=0)
     classes = _two_classes(flat_labels("train", train[1], len(table.values)))
     clean_set = _labelled("train", train, table, classes)
     own_set = _labelled("validation", validation, table, classes)

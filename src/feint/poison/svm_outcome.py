@@ -8,16 +8,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from feint.canvas import BLUE, GREY, ORANGE
+from feint.core.arrays import Data, as_array
+from feint.core.outcome import Outcome
+from feint.core.plotting import BLUE, GREY, ORANGE
 from feint.poison.display import counted, plain, share, side_by_side
-from feint.privacy import keeping
-from feint.result import Cost
-from feint.summarised import Summarised
-from feint.threats.arrays import Data, as_array
+from feint.search.privacy import keeping
+from feint.search.result import Cost
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class PoisonedSVM(Summarised):
+class PoisonedSVM(Outcome):
     """The poison, and what it does to a retrained clone of the estimator.
 
     Attributes:

@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 from scipy import sparse
 
+from feint.core.arrays import Data, as_array, like, samples
 from feint.errors import InputError
-from feint.threats.arrays import Data, as_array, like, samples
 
 
 def pair(name: str, data: Any) -> tuple[Any, Any]:

@@ -10,18 +10,18 @@ from sklearn.base import clone
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from feint import checks
+from feint.core import checks
+from feint.core.arrays import as_array
+from feint.core.locking import synchronized
+from feint.core.progress import Progress
 from feint.errors import InputError
-from feint.models.locking import synchronized
 from feint.poison.estimators import Retrainer, searching, unpack
 from feint.poison.lesson import Attempt, Lesson
 from feint.poison.linear import Objective, weights_of
 from feint.poison.tables import Table, flat_labels
 from feint.poison.teaching_outcome import Teaching
 from feint.poison.teaching_steps import search
-from feint.progress import Progress
-from feint.result import Cost
-from feint.threats.arrays import as_array
+from feint.search.result import Cost
 
 _WEIGHTS, _ENTRIES = 4096, 2**27
 
@@ -68,8 +68,8 @@ def teach(
     """
     began = time.monotonic()
     checks.one_of("change", change, ("features", "responses", "both"))
-    checks.whole("steps", steps)
-    checks.whole("seed", seed, least=0)
+    checks.integer("steps", steps)
+    checks.integer("seed", seed, least=0)
     if tradeoff is not None:
         checks.positive("tradeoff", tradeoff, or_zero=True)
     transformers, learner = unpack(estimator)

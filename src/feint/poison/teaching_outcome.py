@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from feint.canvas import BLUE, GREY, ORANGE
+from feint.core.arrays import Data
+from feint.core.outcome import Outcome
+from feint.core.plotting import BLUE, GREY, ORANGE
 from feint.poison.display import counted, side_by_side
-from feint.privacy import keeping
-from feint.result import Cost
-from feint.summarised import Summarised
-from feint.threats.arrays import Data
+from feint.search.privacy import keeping
+from feint.search.result import Cost
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Teaching(Summarised):
+class Teaching(Outcome):
     """A changed training set, and the weights that a clone of the estimator learns from it.
 
     Attributes:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
+from feint.core.progress import Progress
 from feint.poison.lesson import Attempt, Lesson
 from feint.poison.linear import hinge_duals
-from feint.progress import Progress
 
 _REACHED = 1e-4
 _HALVINGS = 8

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from feint.core.arrays import Data, as_array, first_row, samples
 from feint.errors import InputError
-from feint.goal import Labels
 from feint.poison import retraining
 from feint.poison.features import Features
 from feint.poison.retraining import Examples, LastLayer
 from feint.poison.tables import pair
-from feint.threats.arrays import Data, as_array, first_row, samples
+from feint.search.goal import Labels
 
 _SHOWN = 200
 

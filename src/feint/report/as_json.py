@@ -3,16 +3,16 @@
 from dataclasses import asdict
 from typing import Any
 
-from feint.json_values import SCHEMA, plain
+from feint.core.json_values import SCHEMA, plain
+from feint.core.outcome import Outcome
+from feint.files.store.results import NAMED_DOMAINS
 from feint.report.attack_summary import AttackSummary, TransferSummary
 from feint.report.report import Report
 from feint.report.saving import kind_of
 from feint.report.terms import terms_of
-from feint.result import Result
-from feint.store.results import NAMED_DOMAINS
-from feint.summarised import Summarised
-from feint.threats.columns import Columns
+from feint.search.result import Result
 from feint.threats.norms import Threat
+from feint.threats.tabular.columns import Columns
 
 _SHARED = ("samples", "clean_accuracy", "robust_accuracy", "certified_accuracy", "interval")
 _MORE = {
@@ -35,7 +35,7 @@ _MORE = {
 
 def summarised(run: Any) -> Any:
     """The run, or for a plain result a view of it that has a verdict."""
-    if isinstance(run, Summarised):
+    if isinstance(run, Outcome):
         return run
     return TransferSummary(run) if kind_of(run) == "transfer" else AttackSummary(run)
 

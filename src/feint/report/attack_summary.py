@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from feint.intervals import clopper_pearson
+from feint.core.intervals import clopper_pearson
+from feint.core.outcome import Outcome
 from feint.report import summary
 from feint.report.report import Report
-from feint.result import Result
-from feint.summarised import Summarised
+from feint.search.result import Result
 from feint.transfer.crafted import Crafted
 
 
 @dataclass(frozen=True, repr=False)
-class AttackSummary(Summarised):
+class AttackSummary(Outcome):
     result: Result
 
     @property
@@ -58,7 +58,7 @@ class AttackSummary(Summarised):
 
 
 @dataclass(frozen=True, repr=False)
-class TransferSummary(Summarised):
+class TransferSummary(Outcome):
     """The same for what `transfer.craft` gives."""
 
     result: Crafted

@@ -3,13 +3,13 @@
 import io
 from typing import Any
 
-from feint.json_values import SCHEMA
-from feint.privacy import Withheld, without_examples
+from feint.core.json_values import SCHEMA
+from feint.core.terminal import printable
 from feint.report import as_json as single
 from feint.report.as_json import summarised
 from feint.report.saving import kind_of
-from feint.result import Result
-from feint.terminal import printable
+from feint.search.privacy import Withheld, without_examples
+from feint.search.result import Result
 
 
 def side_by_side(first: Any, second: Any) -> list[tuple[str, str, str]]:

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from feint.canvas import new_figure
+from feint.core.plotting import new_figure
 from feint.report.ranges import Range
 
 if TYPE_CHECKING:

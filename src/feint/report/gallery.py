@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.figure import Figure
 
-from feint.result import Result
-from feint.threats.arrays import Data, as_array
+from feint.core.arrays import Data, as_array
+from feint.search.result import Result
 
 _ROWS = ("input", "perturbation", "adversarial")
 

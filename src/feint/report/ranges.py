@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feint.intervals import clopper_pearson
+from feint.core.intervals import clopper_pearson
 
 
 class Range(NamedTuple):

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from feint import checks
+from feint.core import checks
+from feint.core.intervals import clopper_pearson
+from feint.core.outcome import Outcome
 from feint.errors import InputError
-from feint.intervals import clopper_pearson
-from feint.privacy import without_examples
+from feint.files.store import write_result
 from feint.report import ranges, summary, tables
 from feint.report.ranges import Range
-from feint.result import STATUSES, Cost, Result
-from feint.store import write_result
-from feint.summarised import Summarised
+from feint.search.privacy import without_examples
+from feint.search.result import STATUSES, Cost, Result
 from feint.threats.norms import Threat
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Report(Summarised):
+class Report(Outcome):
     """A model's accuracy under a threat. Accuracies are shares in [0, 1].
 
     Attributes:

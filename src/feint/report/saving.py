@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from feint.errors import InputError
-from feint.privacy import without_examples
+from feint.files.store import archive, outcomes, read_result, write_result
 from feint.report.report import Report
-from feint.result import Result
-from feint.store import archive, outcomes, read_result, write_result
+from feint.search.privacy import without_examples
+from feint.search.result import Result
 from feint.transfer.crafted import Crafted
 
 

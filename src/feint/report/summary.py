@@ -9,7 +9,7 @@ import numpy as np
 from feint.report import tables
 from feint.report.ranges import Range
 from feint.threats.block import budget_in_levels
-from feint.threats.columns import FREE
+from feint.threats.tabular.columns import FREE
 
 if TYPE_CHECKING:
     from feint.report.report import Report

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from feint.privacy import column_reach
 from feint.report import ranges
-from feint.result import Result
+from feint.search.privacy import column_reach
+from feint.search.result import Result
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -13,8 +13,8 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
+from feint.core.arrays import Data, as_tensor, like
 from feint.errors import InputError
-from feint.threats.arrays import Data, as_tensor, like
 
 _SOLVER_ROUNDS = 60
 

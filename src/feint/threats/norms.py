@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from feint import checks
+from feint.core import checks
+from feint.core.arrays import as_array
 from feint.errors import InputError
-from feint.threats.arrays import as_array
-from feint.threats.columns import Columns
+from feint.threats.tabular.columns import Columns
 
 LEVELS = 255
 

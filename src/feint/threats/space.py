@@ -10,9 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feint.errors import InputError
-from feint.spill import release
-from feint.threats.arrays import (
+from feint.core.arrays import (
     Data,
     Precision,
     as_array,
@@ -23,12 +21,14 @@ from feint.threats.arrays import (
     samples,
     whole_range,
 )
+from feint.core.memmaps import release
+from feint.errors import InputError
 from feint.threats.balls import BALLS, Ball, L0Ball, LinfBall
 from feint.threats.block import Block, budget_in_levels
 from feint.threats.levels import hold_levels
 from feint.threats.norms import L0, LEVELS, Pixels, Threat
-from feint.threats.origin import Origin
-from feint.threats.table import Table
+from feint.threats.tabular.encoding import Table
+from feint.threats.tabular.origin import Origin
 
 _BLOCK_SAMPLES = 1000
 _BLOCK_VALUES = 2**22

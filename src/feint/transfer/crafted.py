@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from feint.intervals import clopper_pearson
-from feint.result import Result
-from feint.terminal import printable
+from feint.core.intervals import clopper_pearson
+from feint.core.terminal import printable
+from feint.search.result import Result
 
 
 class Crafted(Result):

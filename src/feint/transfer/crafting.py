@@ -9,20 +9,20 @@ from typing import Any
 import torch
 from torch import nn
 
-from feint import checks
-from feint.attacks.search import Attack, Search
 from feint.attacks.transfer_recipe import Transfer
+from feint.core import checks
+from feint.core.arrays import as_array
+from feint.core.eval_mode import EvalMode
+from feint.core.locking import synchronized
+from feint.core.options import Options
 from feint.errors import FeintWarning, InputError
 from feint.evaluation import findings, jobs
 from feint.evaluation.run import Job, Run
 from feint.models import misreads
-from feint.models.adapter import Model
-from feint.models.borrowing import Loan
-from feint.models.kinds import adapt, recognise
-from feint.models.locking import synchronized
-from feint.options import Options
-from feint.result import Cost, Result
-from feint.threats.arrays import as_array
+from feint.models.base import Model
+from feint.models.connect import adapt, recognise
+from feint.search.result import Cost, Result
+from feint.search.search import Attack, Search
 from feint.threats.norms import Threat
 from feint.transfer.crafted import Crafted
 from feint.transfer.judging import hand_in, rows_of
@@ -57,7 +57,7 @@ def craft(
         steps: The default method's gradients per sample and surrogate: 50, or 200 with a
             `target`. Under `queries`, as many as fit, up to 1,000.
         victim_options: Options for the victim alone, such as its `threshold`.
-        **options: Any of `feint.options.Options`. `outputs`, `threshold`, `queries` and
+        **options: Any of `feint.core.options.Options`. `outputs`, `threshold`, `queries` and
             `time_limit` hold for the surrogates only.
 
     >>> import feint
@@ -70,7 +70,7 @@ def craft(
         named = (model.classes for model in models if isinstance(model, Substitute))
         chosen = replace(chosen, classes=next(named, None))
     if steps is not None:
-        checks.whole("steps", steps)
+        checks.integer("steps", steps)
         if method is not None:
             raise InputError("steps is for the default method. Give the named one its own steps.")
     # Whatever is wrong with a model or the data should show before the long part.
@@ -152,7 +152,7 @@ def _perturb(
 
     def search(search: Search, span: slice) -> None:
         # Surrogates may share layers, so this loan has to end before the run's own does.
-        with Loan() as loan:
+        with EvalMode() as loan:
             models = [_joining(other, run, search, loan, span.start == 0) for other, _ in others]
             orders = [
                 columns_for(model, search.model, search.classes(), own.options.classes)
@@ -171,7 +171,7 @@ def _perturb(
     return replace(result, cost=sum(costs, result.cost))
 
 
-def _joining(surrogate: Any, run: Run, search: Search, loan: Loan, first_block: bool) -> Model:
+def _joining(surrogate: Any, run: Run, search: Search, loan: EvalMode, first_block: bool) -> Model:
     """Another surrogate, ready for the block that `search` is on."""
     options, rows = run.options, torch.arange(len(search.attempt))[:2].to(search.attempt.device)
     model = adapt(recognise(bare(surrogate)), run.space, loan, options)

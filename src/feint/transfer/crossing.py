@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 import torch
 
-from feint.attacks.search import Attack, Search
+from feint.core.arrays import as_array
+from feint.core.locking import synchronized
+from feint.core.options import Options
+from feint.core.progress import Progress
 from feint.errors import InputError
 from feint.evaluation.run import Job, Run
-from feint.models.locking import synchronized
-from feint.options import Options
-from feint.progress import Progress
-from feint.result import Cost, Result
-from feint.threats.arrays import as_array
+from feint.search.result import Cost, Result
+from feint.search.search import Attack, Search
 from feint.threats.norms import Threat
 from feint.transfer.crafting import check_one_eps, craft, run_on
 from feint.transfer.judging import hand_in, rows_of, scratch_copy

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feint.attacks.search import Search
+from feint.core.arrays import as_array
 from feint.evaluation import findings
-from feint.models.adapter import Answer, Model
-from feint.threats.arrays import as_array
+from feint.models.base import Answer, Model
+from feint.search.search import Search
 from feint.threats.space import Space
 
 

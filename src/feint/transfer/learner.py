@@ -13,9 +13,9 @@ from torch.nn import functional
 from feint.attacks.objectives import LogOdds
 from feint.attacks.pictures import Layout, layout_if_pictures
 from feint.errors import InputError
-from feint.goal import Goal
-from feint.models.outputs import Reading, as_scores, infer_reading, unwrap
+from feint.models.outputs import OutputFormat, as_scores, infer_format, unwrap
 from feint.models.watch import Watch
+from feint.search.goal import Goal
 
 _BATCH, _RATE = 64, 3e-3
 _MOST_NUMBERED = 1000
@@ -93,7 +93,7 @@ class Learner:
         self._seeds, self._shape, self._layout = seeds, shape, layout
         self._listed = None if classes is None else np.asarray(classes).tolist()
         self._device, self._dtype = device or seeds.device, torch.float32
-        self._reading, self._given = Reading(False, 2), given is not None
+        self._reading, self._given = OutputFormat(False, 2), given is not None
         self.classes: list[Hashable] = []
         self.passes = 0
         if given is not None:
@@ -113,7 +113,7 @@ class Learner:
             raise InputError(f"model failed on samples shaped {self._shape}: {error}") from error
         ending = watch.ending(output)[0]
         outputs = "probabilities" if ending in ("softmax", "sigmoid") else "logits"
-        self._reading = infer_reading(as_scores(output, len(batch)), ending, outputs, None)
+        self._reading = infer_format(as_scores(output, len(batch)), ending, outputs, None)
 
     def learn(self, points: Tensor, labels: Sequence[Hashable], steps: int) -> None:
         """Goes on training with Adam, on pictures shifted by up to a fourteenth of their side."""

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from feint.core.arrays import as_array, like
+from feint.core.eval_mode import EvalMode
 from feint.errors import InputError
-from feint.models.borrowing import Loan
-from feint.models.kinds import recognise
+from feint.models.connect import recognise
 from feint.models.outputs import unwrap
-from feint.threats.arrays import as_array, like
-from feint.threats.frames import is_frame
 from feint.threats.space import Space
+from feint.threats.tabular.frames import is_frame
 
 
 class Oracle:
@@ -32,7 +32,7 @@ class Oracle:
     """
 
     def __init__(
-        self, model: Any, space: Space, loan: Loan, budget: int, batch_size: int, grain: Tensor
+        self, model: Any, space: Space, loan: EvalMode, budget: int, batch_size: int, grain: Tensor
     ) -> None:
         model = getattr(recognise(model), "whole", model)
         self._model, self._space, self._loan = model, space, loan

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from feint.attacks.descent import Descent
 from feint.attacks.fixed_budget import Recipe
-from feint.attacks.search import Attack, Search
 from feint.attacks.steps import stretched
 from feint.attacks.transfer_recipe import Transfer
 from feint.errors import InputError
 from feint.evaluation import jobs
-from feint.models.adapter import Model
+from feint.models.base import Model
+from feint.search.search import Attack, Search
 from feint.threats.balls import noise
 from feint.threats.norms import Threat
 from feint.transfer.judging import scratch_copy

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from feint.intervals import clopper_pearson
-from feint.privacy import keeping
-from feint.result import Cost
-from feint.summarised import Summarised
+from feint.core.intervals import clopper_pearson
+from feint.core.outcome import Outcome
+from feint.search.privacy import keeping
+from feint.search.result import Cost
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Matrix(Summarised):
+class Matrix(Outcome):
     """How often each source's examples fool each target. Sources are in rows.
 
     Attributes:
@@ -113,7 +113,7 @@ class Matrix(Summarised):
 
     def plot(self, *, published: bool = False) -> "Figure":
         """A heat map of `rates`, or of `published_rates`, above the row for noise."""
-        from feint.canvas import new_figure
+        from feint.core.plotting import new_figure
 
         noise = self.targets["wrong under noise"] / self.samples if published else self.noise
         shares = np.vstack([self.published_rates if published else self.rates, noise])

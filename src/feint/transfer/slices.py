@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 import torch
 
-from feint import checks
 from feint.attacks.fixed_budget import FGSM
 from feint.attacks.objectives import CrossEntropy
-from feint.attacks.search import Attack, Search
+from feint.core import checks
+from feint.core.arrays import as_array
+from feint.core.locking import synchronized
+from feint.core.options import Options
+from feint.core.outcome import Outcome
 from feint.errors import InputError
 from feint.evaluation.run import Job, Run
-from feint.models.locking import synchronized
-from feint.options import Options
-from feint.privacy import keeping
-from feint.result import Cost, Result
-from feint.summarised import Summarised
-from feint.threats.arrays import as_array
+from feint.search.privacy import keeping
+from feint.search.result import Cost, Result
+from feint.search.search import Attack, Search
 from feint.threats.balls import noise
 from feint.threats.norms import Threat
 from feint.transfer.crafting import craft, run_on, victim_view
@@ -32,7 +32,7 @@ _ROLES = ("surrogate", "victim")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LossSlice(Summarised):
+class LossSlice(Outcome):
     """Cross-entropy at x + t delta, as the mean over the samples.
 
     Attributes:
@@ -64,7 +64,7 @@ class LossSlice(Summarised):
         return keeping(self, "losses")
 
     def plot(self) -> "Figure":
-        from feint.canvas import BLUE, GREY, ORANGE, new_figure
+        from feint.core.plotting import BLUE, GREY, ORANGE, new_figure
 
         figure, axes = new_figure(6.0, 3.4)
         axes.axvline(0, color=GREY, linewidth=0.6)
@@ -110,8 +110,8 @@ def loss_slice(
     [0.127, 0.313, 0.693]
     """
     checks.positive("sigma", sigma, or_zero=True)
-    checks.whole("draws", draws)
-    checks.whole("points", points, least=3)
+    checks.integer("draws", draws)
+    checks.integer("points", points, least=3)
     crafted = craft(surrogate, x, y, threat, method, **options)
     shares, chosen = np.linspace(-1, 1, points), Options.of(options)
     judging = victim_view(options, victim_options)

@@ -11,17 +11,18 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from feint import __version__, checks
+from feint import __version__
+from feint.core import checks
+from feint.core.arrays import as_array
+from feint.core.eval_mode import EvalMode, seeded
+from feint.core.locking import synchronized
+from feint.core.options import Options
+from feint.core.progress import Progress
 from feint.errors import FeintWarning, InputError
-from feint.models.borrowing import Loan, seeded
-from feint.models.locking import synchronized
-from feint.options import Options
-from feint.progress import Progress
-from feint.result import Cost
-from feint.threats.arrays import as_array
+from feint.search.result import Cost
 from feint.threats.norms import Linf
 from feint.threats.space import Space
-from feint.threats.table_space import space_for
+from feint.threats.tabular.space import space_for
 from feint.transfer.learner import Learner, picture_layout
 from feint.transfer.oracle import Oracle, shown
 from feint.transfer.trained import Substitute
@@ -51,12 +52,12 @@ class _Plan:
 
     def __post_init__(self) -> None:
         checks.positive("step", self.step)
-        checks.whole("reservoir_after", self.reservoir_after, least=0)
+        checks.integer("reservoir_after", self.reservoir_after, least=0)
         for name in ("queries", "epochs"):
-            checks.whole(name, getattr(self, name))
+            checks.integer(name, getattr(self, name))
         for name in ("rounds", "period", "reservoir"):
             if getattr(self, name) is not None:
-                checks.whole(name, getattr(self, name))
+                checks.integer(name, getattr(self, name))
 
 
 @synchronized
@@ -115,7 +116,7 @@ def substitute(
         torch.inference_mode(False),
         torch.no_grad(),
         seeded(chosen.seed),
-        Loan() as loan,
+        EvalMode() as loan,
         Progress(queries, chosen.progress) as progress,
     ):
         course = _Course(oracle, model, space, plan, chosen, loan)
@@ -157,7 +158,7 @@ class _Course:
     """The rounds of one call. Each labelled input is a seed, its root, plus a perturbation."""
 
     def __init__(
-        self, oracle: Any, model: Any, space: Space, plan: _Plan, options: Options, loan: Loan
+        self, oracle: Any, model: Any, space: Space, plan: _Plan, options: Options, loan: EvalMode
     ) -> None:
         self._space, self._plan = space, plan
         self._block = block = space.block(slice(0, len(space)), None)

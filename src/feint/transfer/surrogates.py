@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feint.attacks.search import Search
 from feint.attacks.steps import per_feature
+from feint.core.arrays import as_array
 from feint.errors import InputError
-from feint.models.adapter import Loss, Model, Modes
-from feint.models.bridging import Bridge
-from feint.threats.arrays import as_array
+from feint.models.backward.bpda import BPDA
+from feint.models.base import Loss, Model, Modes
+from feint.search.search import Search
 from feint.threats.balls import L1Ball, noise
 
 SAMPLED = (
@@ -61,12 +61,12 @@ class Surrogate:
     def _ordered(self, logits: Tensor, like: Tensor) -> Tensor:
         return logits.to(like) if self._columns is None else logits.to(like)[:, self._columns]
 
-    def logits(self, rows: Tensor, points: Tensor, rough: bool) -> Tensor:
+    def logits(self, rows: Tensor, points: Tensor, half: bool) -> Tensor:
         own_points = points.to(self.model.device, self.model.dtype)
-        return self._ordered(self._search.query(rows, own_points, rough=rough), points)
+        return self._ordered(self._search.query(rows, own_points, half=half), points)
 
     def differentiate(
-        self, rows: Tensor, points: Tensor, loss: Loss, modes: Modes, rough: bool
+        self, rows: Tensor, points: Tensor, loss: Loss, modes: Modes, half: bool
     ) -> Estimate:
         ordered = partial(self._ordered, like=points)
 
@@ -78,7 +78,7 @@ class Surrogate:
             bridged = self._ways[0] == "bridged"
             try:
                 logits, losses, slopes = search.differentiate(
-                    rows, own_points, own_loss, [*modes, *[Bridge] * bridged], rough=rough
+                    rows, own_points, own_loss, [*modes, *[BPDA] * bridged], half=half
                 )
             except InputError:
                 if self._settled:
@@ -124,13 +124,13 @@ def combined(
     loss: Loss,
     modes: Modes = (),
     *,
-    rough: bool = False,
+    half: bool = False,
 ) -> Estimate:
     """The means over the surrogates. Each gradient is scaled to an L1 norm of 1 first.
 
     So a surrogate's say does not depend on the scale of its logits.
     """
-    estimates = [each.differentiate(rows, points, loss, modes, rough) for each in surrogates]
+    estimates = [each.differentiate(rows, points, loss, modes, half) for each in surrogates]
     if len(estimates) == 1:
         return estimates[0]
     logits, losses, slopes = zip(*estimates, strict=True)
@@ -139,9 +139,9 @@ def combined(
 
 
 def mean_logits(
-    surrogates: Sequence[Surrogate], rows: Tensor, points: Tensor, *, rough: bool = False
+    surrogates: Sequence[Surrogate], rows: Tensor, points: Tensor, *, half: bool = False
 ) -> Tensor:
-    return torch.stack([each.logits(rows, points, rough) for each in surrogates]).mean(0)
+    return torch.stack([each.logits(rows, points, half) for each in surrogates]).mean(0)
 
 
 def columns_for(model: Model, first: Model, classes: np.ndarray, named: Any) -> Tensor | None:
@@ -149,17 +149,17 @@ def columns_for(model: Model, first: Model, classes: np.ndarray, named: Any) -> 
 
     `named` is the order of its outputs if it has no classes of its own, or `None`.
     """
-    width = first.reading.class_count
+    width = first.output_format.class_count
     listed = named if model.classes is None else model.classes
     own = None if listed is None else as_array(listed).tolist()
     if own is not None and "scores" not in model.offers:
         # A model that gives only labels has a last column for those that it has not met.
-        other = model.reading.class_count - 1
+        other = model.output_format.class_count - 1
         places = [min(own.index(c), other) if c in own else other for c in classes.tolist()]
-    elif model.reading.class_count != len(classes):
+    elif model.output_format.class_count != len(classes):
         raise InputError(
             f"The surrogates must share their classes, but one has {len(classes)} and another "
-            f"{model.reading.class_count}."
+            f"{model.output_format.class_count}."
         )
     elif own is None:
         places = list(range(len(classes)))

@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from feint.intervals import clopper_pearson
-from feint.privacy import keeping
-from feint.result import Cost
-from feint.summarised import Summarised
-from feint.threats.arrays import Data
+from feint.core.arrays import Data
+from feint.core.intervals import clopper_pearson
+from feint.core.outcome import Outcome
+from feint.search.privacy import keeping
+from feint.search.result import Cost
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Substitute(Summarised):
+class Substitute(Outcome):
     """A network that imitates an oracle, with all that the oracle said.
 
     Attributes:
@@ -68,7 +68,7 @@ class Substitute(Summarised):
 
     def plot(self) -> "Figure":
         """The agreement on each round's new inputs, before the network learnt them."""
-        from feint.canvas import BLUE, new_figure
+        from feint.core.plotting import BLUE, new_figure
 
         figure, axes = new_figure(5.5, 3.2)
         known = self.history["inputs"] - self.history["new"]

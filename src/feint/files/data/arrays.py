@@ -10,10 +10,10 @@ import pandas as pd
 from feint.errors import InputError
 from feint.files.data import limits
 from feint.files.data.labels import take_labels
+from feint.files.data.npz import Stored, members
 from feint.files.data.records import Data, Request
 from feint.files.data.shaping import shaped
-from feint.files.data.stored import Stored, members
-from feint.threats.frames import listing
+from feint.threats.tabular.frames import listing
 
 # In examples that Feint wrote: their channel axis, or 0.
 WRITTEN_AXIS = "feint_channel_axis"

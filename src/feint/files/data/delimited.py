@@ -19,7 +19,7 @@ from feint.files.data import heading, limits, values
 from feint.files.data.records import Request
 from feint.files.data.sheets import SMALLER, Sheet
 from feint.files.data.spelling import LABEL_NAMES, as_text, name_key
-from feint.threats.frames import listing
+from feint.threats.tabular.frames import listing
 
 
 class TextSheet(Sheet):

@@ -13,7 +13,7 @@ from feint.files.data.records import Data, Request
 from feint.files.data.sheets import Sheet
 from feint.files.data.spelling import name_key
 from feint.files.data.tables import open_sheet
-from feint.threats.frames import listing
+from feint.threats.tabular.frames import listing
 
 _LABELS_FILES = ("labels", "label", "metadata", "annotations")
 _TABLES = (".csv", ".tsv", ".parquet")

@@ -9,7 +9,7 @@ import pandas as pd
 from feint.errors import InputError
 from feint.files.data.records import Request
 from feint.files.data.spelling import BOOLEANS, NUMBER, name_key, tidy
-from feint.threats.frames import listing
+from feint.threats.tabular.frames import listing
 
 
 class Matching:

@@ -10,7 +10,7 @@ from feint.files.data.roles import called, place_of
 from feint.files.data.sheets import Sheet
 from feint.files.data.spelling import tidy
 from feint.files.data.tables import sheet_labels
-from feint.threats.frames import listing
+from feint.threats.tabular.frames import listing
 
 _FILE_NAMES = ("file", "filename", "file name", "path", "image", "image id", "imageid", "id")
 _LABEL_NAMES = ("label", "labels", "true label", "truelabel", "class", "class id", "classid", "y")

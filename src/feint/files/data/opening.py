@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from feint import checks
+from feint.core import checks
 from feint.errors import InputError
 from feint.files.data import listed
 from feint.files.data.arrays import read_arrays
@@ -18,8 +18,8 @@ from feint.files.data.pictures import SUFFIXES, read_pictures
 from feint.files.data.records import Data, Request
 from feint.files.data.shaping import shaped
 from feint.files.data.tables import open_sheet, read_table
-from feint.threats import frames
-from feint.threats.table_space import Encoder
+from feint.threats.tabular import frames
+from feint.threats.tabular.space import Encoder
 
 _ARRAYS = (".npz", ".npy")
 _ALONE_IN_A_FOLDER = (".parquet", ".npz", ".csv")
@@ -66,7 +66,7 @@ def open_data(
         columns: The names of the features that the model was fitted on.
         classes, class_names: The model's own labels (by default 0, 1, 2...), and their names.
         encoded: Given the column names, finds the model's categories by position, as
-            `Parts.encoded` does. Text then takes the model's spelling.
+            `UnpackedPipeline.encoded` does. Text then takes the model's spelling.
         flat: Whether the model is an estimator, for which images become rows.
         header, decimal, encoding: How a text table is written. The first two are worked out, and
             the encoding is UTF-8.
@@ -81,12 +81,12 @@ def open_data(
     ({'links': [9, 1], 'size': [2.5, 0.5]}, [1, 0])
     """
     if limit is not None:
-        checks.whole("--limit", limit)
-    checks.whole("The seed", seed, least=0)
+        checks.integer("--limit", limit)
+    checks.integer("The seed", seed, least=0)
     checks.one_of("--decimal", decimal, (None, ".", ","))
     if resizing is not None:
         for side in resizing["size"]:
-            checks.whole("Each side of --size", side)
+            checks.integer("Each side of --size", side)
         checks.positive("crop_share", resizing.get("crop_share", 1))
         checks.one_of("interpolation", resizing.get("interpolation", "bilinear"), FILTERS)
     request = Request(

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from feint import spill
+from feint.core import memmaps
 from feint.errors import InputError
 from feint.files.data import limits
 from feint.files.data.layout import Layout
@@ -61,7 +61,7 @@ def read_pictures(paths: list[Path], request: Request) -> tuple[np.ndarray, Layo
     layout = request.layout(height, width, channels)
     if channels == 1 and request.layout(height, width, 3) != layout and any(map(_coloured, paths)):
         layout = request.layout(height, width, 3)
-    x = spill.roomy((len(paths), *layout.shape), np.uint8)
+    x = memmaps.empty_or_memmap((len(paths), *layout.shape), np.uint8)
     notes: set[str] = set()
     shapes = {(height, width, channels)}
 
@@ -82,7 +82,7 @@ def read_pictures(paths: list[Path], request: Request) -> tuple[np.ndarray, Layo
         each = pool.map if height * width >= _THREADED_PIXELS else map
         for start in range(0, len(paths), step):
             list(each(read, range(len(paths))[start : start + step]))
-            spill.release(x)
+            memmaps.release(x)
     notes -= {_SEE_THROUGH} if layout.channels == 4 else set()
     request.findings.extend([*sorted(notes), *layout.changes(shapes)])
     return x, layout

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from feint.files.data.layout import Layout
-from feint.threats.table_space import Encoder
+from feint.threats.tabular.space import Encoder
 
 
 @dataclass(frozen=True, kw_only=True)

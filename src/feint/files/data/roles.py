@@ -11,7 +11,7 @@ from feint.files.data.labels import Matching
 from feint.files.data.records import Request
 from feint.files.data.sheets import Sheet
 from feint.files.data.spelling import LABEL_NAMES, name_key
-from feint.threats.frames import listing
+from feint.threats.tabular.frames import listing
 
 # The names that libraries make up for the columns of a matrix.
 _MADE_UP = re.compile(r"(x|f|Column_|feature_)?\d+")

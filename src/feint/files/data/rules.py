@@ -10,8 +10,8 @@ from typing import Any
 from feint.errors import InputError
 from feint.files.data import limits
 from feint.files.data.spelling import name_key
-from feint.threats import frames
-from feint.threats.columns import Columns
+from feint.threats.tabular import frames
+from feint.threats.tabular.columns import Columns
 
 _KEYS = list(inspect.signature(Columns.of).parameters)[1:]
 

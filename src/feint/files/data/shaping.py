@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from feint import spill
+from feint.core import memmaps
 from feint.errors import InputError
 from feint.files.data.layout import MODES, Layout, is_row
+from feint.files.data.npz import spans
 from feint.files.data.records import Request
-from feint.files.data.stored import spans
 
 # Images of 0 to 255 pass this somewhere. Counts, spectrograms and 4-bit digits mostly do not.
 _LEAST_BRIGHTEST = 64
@@ -131,7 +131,7 @@ def _extremes(x: np.ndarray, of: Callable[[np.ndarray], np.ndarray]) -> tuple[fl
 def _each(
     x: np.ndarray, shape: tuple[int, ...], dtype: Any, convert: Callable[[np.ndarray], np.ndarray]
 ) -> np.ndarray:
-    converted = spill.roomy((len(x), *shape), dtype)
+    converted = memmaps.empty_or_memmap((len(x), *shape), dtype)
     for span in spans(converted, x):
         converted[span] = convert(x[span])
     return converted

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from feint import spill
+from feint.core import memmaps
+from feint.core.arrays import as_array
 from feint.errors import InputError
 from feint.files.data.arrays import WRITTEN_AXIS
 from feint.files.data.records import Data
 from feint.files.data.spelling import LABEL_NAMES, name_key, protect
-from feint.result import Result
-from feint.threats import frames
-from feint.threats.arrays import as_array
+from feint.search.result import Result
+from feint.threats.tabular import frames
 
 _CELLS_AT_ONCE = 2**20
 _QUOTED = re.compile(r'[,;|"\s]')
@@ -82,7 +82,7 @@ def _write_images(folder: Path, data: Data, x: np.ndarray, labels: dict[str, Any
             # Perturbed images hardly compress, however long one tries.
             Image.fromarray(pixels).save(file, "PNG", compress_level=1)
         if place % 256 == 255:
-            spill.release(x)
+            memmaps.release(x)
     columns = {"file": names, **labels}
     if data.names:
         columns["source"] = [name.encode(errors="replace").decode() for name in data.names]

@@ -8,12 +8,12 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from feint.core.arrays import as_array, as_tensor
+from feint.core.locking import synchronized
 from feint.errors import InputError
 from feint.files.models import formats, hubs, scripts
 from feint.files.models.opened import Opened
-from feint.models.locking import synchronized
 from feint.models.normalize import normalized
-from feint.threats.arrays import as_array, as_tensor
 
 __all__ = ["Opened", "load_model", "open_model"]
 

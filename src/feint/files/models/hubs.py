@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from feint.core.eval_mode import seeded
 from feint.errors import InputError
 from feint.files.models import processors
 from feint.files.models.batches import fit
 from feint.files.models.opened import Opened, need, reading
-from feint.models.borrowing import seeded
 from feint.models.normalize import normalized
 from feint.models.outputs import unwrap
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from feint.errors import InputError
 from feint.files.data.layout import is_row
-from feint.models.estimators import Parts
-from feint.models.kinds import recognise
+from feint.models.connect import recognise
+from feint.models.estimators import UnpackedPipeline
 
 Shape = tuple[int | None, ...]
 
@@ -45,7 +45,7 @@ def described(model: Any, findings: tuple[str, ...] = ()) -> Opened:
     parts = recognise(model)
     shape = getattr(model, "sample_shape", None)
     notes = [*findings, *getattr(model, "feint_notes", ())]
-    if not isinstance(parts, Parts):
+    if not isinstance(parts, UnpackedPipeline):
         return Opened(model, shape, _channel_axis(shape), findings=notes)
     assert parts.classes is not None
     names = getattr(parts.whole, "feature_names_in_", None)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
+from feint.core.eval_mode import seeded
 from feint.errors import InputError
 from feint.files.models.batches import (
     EIGHT_BIT,
@@ -22,8 +23,7 @@ from feint.files.models.batches import (
 )
 from feint.files.models.opened import reading, require_trust
 from feint.files.models.pickles import RUNS_CODE
-from feint.models.borrowing import seeded
-from feint.models.foreign import Foreign
+from feint.models.external import ExternalModule
 from feint.models.outputs import unwrap
 from feint.models.watch import operation
 
@@ -60,7 +60,7 @@ class Scripted(Rebuilt):
         return self.program(x)
 
 
-class Exported(Rebuilt, Foreign):
+class Exported(Rebuilt, ExternalModule):
     """An exported program that takes any batch size, whatever it was exported with."""
 
     def __init__(self, content: bytes) -> None:

@@ -11,9 +11,9 @@ from typing import Any
 
 from torch import nn
 
+from feint.core.eval_mode import seeded
 from feint.errors import InputError
 from feint.files.models.opened import Opened, described
-from feint.models.borrowing import seeded
 
 
 def open_script(path: Path, name: str | None) -> Opened:

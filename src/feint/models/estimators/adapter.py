@@ -9,20 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from feint.core.options import Options
 from feint.errors import InputError
-from feint.models.adapter import Answer, Loss, Model, Modes, differentiate
+from feint.models.base import Answer, Loss, Model, Modes, differentiate
 from feint.models.batching import Batches
 from feint.models.estimators import agreement, smooth
 from feint.models.estimators.caller import Caller
 from feint.models.estimators.forest import Forest
-from feint.models.estimators.front import Front
 from feint.models.estimators.links import Link, smooth_link
-from feint.models.estimators.names import Unmodelled
-from feint.models.estimators.parts import Parts
-from feint.models.outputs import Reading
-from feint.options import Options
-from feint.threats.frames import is_frame
+from feint.models.estimators.names import Unsupported
+from feint.models.estimators.pipeline import UnpackedPipeline
+from feint.models.estimators.preprocessor import AffinePreprocessor
+from feint.models.outputs import OutputFormat
 from feint.threats.space import Space
+from feint.threats.tabular.frames import is_frame
 
 _BATCH_VALUES = 2**22
 # The copy's arithmetic differs from the library's by more than one rounding.
@@ -53,11 +53,11 @@ class Estimator(Model):
         shift_noise: How far the rounding of a probability can move that.
     """
 
-    front: Front
+    front: AffinePreprocessor
     link: Link | None = None
     shift_noise = 0.0
 
-    def __init__(self, parts: Parts, space: Space, options: Options) -> None:
+    def __init__(self, parts: UnpackedPipeline, space: Space, options: Options) -> None:
         assert parts.classes is not None
         self._parts, self._space, self._threshold = parts, space, options.threshold
         self.classes = parts.classes
@@ -75,7 +75,9 @@ class Estimator(Model):
 
         self._caller = Caller(parts.whole, parts.classes, space, options)
         self._scoring = self._caller.scoring
-        self.reading = Reading(self._scoring == "predict_proba", self._count, self._threshold)
+        self.output_format = OutputFormat(
+            self._scoring == "predict_proba", self._count, self._threshold
+        )
         self.shift = torch.zeros(self._count, dtype=self.dtype)
         self._copy: smooth.Copy | None = None
         self._checked = False
@@ -83,7 +85,7 @@ class Estimator(Model):
         try:
             if options.outputs != "labels":
                 self._take_apart()
-        except Unmodelled as reason:
+        except Unsupported as reason:
             self._give_up_copy(str(reason))
         if self.structure is not None:
             self._decide_on_proofs()
@@ -96,17 +98,17 @@ class Estimator(Model):
 
     def _take_apart(self) -> None:
         parts, space = self._parts, self._space
-        if isinstance(trees := parts.ensemble, Unmodelled):
+        if isinstance(trees := parts.ensemble, Unsupported):
             raise trees
         copy = None if trees else smooth.smooth_copy(parts.core)
         if copy is None and trees is None:
             return
         if len(space.shape) != 1:
-            raise Unmodelled("samples that are not rows")
+            raise Unsupported("samples that are not rows")
         # The user's own call gives the clearest error about data that does not fit.
         self._caller.predict(space.first_rows())
         names = list(space.x.columns) if is_frame(space.x) else list(range(space.shape[0]))
-        self.front = Front(parts.steps, parts.flow(names), space)
+        self.front = AffinePreprocessor(parts.steps, parts.flow(names), space)
         nearest = isinstance(copy, smooth.Neighbours) and copy.count == 1
         if trees is not None or nearest or isinstance(copy, smooth.Linear):
             parts.check_parameters()
@@ -130,7 +132,7 @@ class Estimator(Model):
         if self._threshold is None:
             return
         if link is None:
-            raise Unmodelled("a threshold on its kind of probabilities")
+            raise Unsupported("a threshold on its kind of probabilities")
         self.shift[1], steepness = link.cut(self._threshold)
         self.shift_noise = 8 * float(self.front.narrowest.eps) / steepness
 
@@ -168,14 +170,14 @@ class Estimator(Model):
         is_plain = isinstance(self._copy, smooth.Linear) and self._copy.duels is None
         return is_plain and self._scoring == "decision_function" and self._count > 2
 
-    def logits(self, points: Tensor, *, rough: bool = False) -> Tensor:
+    def logits(self, points: Tensor, *, half: bool = False) -> Tensor:
         if self._copy is None:
             return self.answer(points).logits
         self.forwards += len(points)
         return self._copied_logits(points)
 
     def gradient(
-        self, points: Tensor, loss: Loss, modes: Modes = (), *, rough: bool = False
+        self, points: Tensor, loss: Loss, modes: Modes = (), *, half: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
         if (copy := self._copy) is None:
             raise InputError(
@@ -254,7 +256,7 @@ class Estimator(Model):
             return smooth.Duels(core)(scores)
         if scores.shape[1] == 1:
             return torch.cat([torch.zeros_like(scores), scores], 1)
-        return self.reading.logits(scores)
+        return self.output_format.logits(scores)
 
     def _check_copy(self, points: Tensor, prediction: Tensor) -> None:
         """Drops a copy that would mislead a search from the start."""

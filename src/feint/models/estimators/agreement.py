@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from feint.models.estimators.forest import Forest
-from feint.models.estimators.front import Front, dense
 from feint.models.estimators.links import Link
+from feint.models.estimators.preprocessor import AffinePreprocessor, dense
 from feint.models.estimators.smooth import Duels, Linear, Neighbours
 
 _FEW_SCORES = 2**20
@@ -45,7 +45,7 @@ class Copied(NamedTuple):
     raw: Scores | None
 
 
-def copied(structure: Any, front: Front, points: Tensor, shift: Scores) -> Copied:
+def copied(structure: Any, front: AffinePreprocessor, points: Tensor, shift: Scores) -> Copied:
     """`shift` is what a threshold takes from the scores of a copy that does not hold it."""
     values = points.cpu().double().numpy()
     if isinstance(structure, Forest):
@@ -67,7 +67,7 @@ class LinearScores:
         overflow_noise: The noise of a sum so large that the library may overflow in it.
     """
 
-    def __init__(self, linear: Linear, front: Front, points: np.ndarray) -> None:
+    def __init__(self, linear: Linear, front: AffinePreprocessor, points: np.ndarray) -> None:
         self.values = front.features(points) @ linear.weights.numpy().T
         self.values += linear.bias.numpy()
         error = front.rounding + linear.rounding
@@ -95,7 +95,9 @@ class LinearScores:
         return terms + self._besides[scores]
 
 
-def distance_noise(copy: Neighbours, front: Front, sizes: Any, spread: Any) -> np.ndarray:
+def distance_noise(
+    copy: Neighbours, front: AffinePreprocessor, sizes: Any, spread: Any
+) -> np.ndarray:
     """How far rounding can move a squared distance, beside what it adds to all of them alike.
 
     Args:
@@ -115,7 +117,7 @@ def _of_forest(forest: Forest, values: np.ndarray) -> Copied:
     return Copied(Scores(scores, noise / 2), Scores(scores - forest.shift, noise))
 
 
-def _of_neighbours(copy: Neighbours, front: Front, points: np.ndarray) -> Scores:
+def _of_neighbours(copy: Neighbours, front: AffinePreprocessor, points: np.ndarray) -> Scores:
     features = torch.from_numpy(front.features(points)) - copy.centre
     squares = torch.addmm(copy.squares, features, copy.points.T, alpha=-2)
     nearest = torch.stack([own.amin(1) for own in copy.by_class(squares)], 1).numpy()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from feint.models.estimators.ensembles import Ensemble, Tree
-from feint.models.estimators.names import Unmodelled
+from feint.models.estimators.names import Unsupported
 
 _MOST_NODES = 400_000
 
@@ -60,7 +60,7 @@ class _Rewriter:
 
     def _add(self, source: int, threshold: float) -> int:
         if len(self._nodes) >= self._room:
-            raise Unmodelled(f"too many splits that take {self._blank:g} for a missing number")
+            raise Unsupported(f"too many splits that take {self._blank:g} for a missing number")
         self._nodes.append([source, threshold, -1, -1])
         return len(self._nodes) - 1
 

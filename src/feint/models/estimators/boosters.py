@@ -11,10 +11,10 @@ from scipy import sparse, special
 
 from feint.errors import InputError
 from feint.models.estimators.ensembles import Ensemble, Tree, in_float32
-from feint.models.estimators.front import dense
 from feint.models.estimators.links import Softmax
-from feint.models.estimators.names import Unmodelled
-from feint.threats.frames import is_frame
+from feint.models.estimators.names import Unsupported
+from feint.models.estimators.preprocessor import dense
+from feint.threats.tabular.frames import is_frame
 
 # LightGBM takes anything this small for 0.
 _LIGHTGBM_ZERO = float(np.float32(1e-35))
@@ -123,9 +123,9 @@ def _xgboost(booster: Any, rounds: int | None, missing: float, raw: Callable[...
     learner = json.loads(booster.save_raw("json"))["learner"]
     objective, kind = learner["objective"]["name"], learner["gradient_booster"]
     if kind["name"] == "gblinear":
-        raise Unmodelled("the linear booster")
+        raise Unsupported("the linear booster")
     if objective not in ("binary:logistic", "multi:softprob", "multi:softmax"):
-        raise Unmodelled(f"the objective {objective}")
+        raise Unsupported(f"the objective {objective}")
     model = kind.get("gbtree", kind)["model"]
     count = len(model["trees"]) if rounds is None else model["iteration_indptr"][rounds]
     weights = kind.get("weight_drop") or model.get("weight_drop") or [1] * count
@@ -139,7 +139,7 @@ def _xgboost(booster: Any, rounds: int | None, missing: float, raw: Callable[...
 
     def blank(features: Any) -> float:
         if sparse.issparse(features) and missing != 0 and not math.isnan(missing):
-            raise Unmodelled("two values that stand for missing")
+            raise Unsupported("two values that stand for missing")
         return 0.0 if sparse.issparse(features) else float(np.float32(missing))
 
     def prepare(features: Any) -> np.ndarray:
@@ -161,7 +161,7 @@ def _stored_apart_from_absent(matrix: Any) -> np.ndarray:
 
 def _xgboost_tree(tree: dict[str, Any], label: int, weight: float) -> Tree:
     if int(tree["tree_param"]["size_leaf_vector"]) > 1:
-        raise Unmodelled("leaves that hold vectors")
+        raise Unsupported("leaves that hold vectors")
     left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
     conditions = np.array(tree["split_conditions"], np.float32)
     missing_left, members = np.array(tree["default_left"], bool), {}
@@ -184,10 +184,10 @@ def _lightgbm(booster: Any, raw: Callable[..., Any]) -> Ensemble:
     model = booster.dump_model()
     objective, *settings = model.get("objective", "custom").split()
     if objective not in ("binary", "multiclass"):
-        raise Unmodelled(f"the objective {objective}")
+        raise Unsupported(f"the objective {objective}")
     link = dict(part.split(":") for part in settings)
     if unknown := link.keys() - {"sigmoid", "num_class"}:
-        raise Unmodelled(f"its objective's setting {min(unknown)}")
+        raise Unsupported(f"its objective's setting {min(unknown)}")
     classes = model["num_tree_per_iteration"]
     rounds = len(model["tree_info"]) // classes if model["average_output"] else 1
     thresholds = re.findall("^threshold=(.*)", booster.model_to_string(), re.MULTILINE)
@@ -223,7 +223,7 @@ def _lightgbm_tree(root: dict[str, Any], label: int, rounds: int, thresholds: st
     nodes, rows, members = [root], [], {}
     for place, node in enumerate(nodes):
         if "leaf_coeff" in node:
-            raise Unmodelled("linear models in the leaves")
+            raise Unsupported("linear models in the leaves")
         if "leaf_value" in node:
             rows.append((-1, -1, 0, 0.0, False, node["leaf_value"] / rounds, False))
             continue
@@ -233,7 +233,7 @@ def _lightgbm_tree(root: dict[str, Any], label: int, rounds: int, thresholds: st
             members[place] = [int(code) for code in str(threshold).split("||")]
             threshold, missing_left = 0.0, False
         elif kind not in (("<=", "None"), ("<=", "Zero"), ("<=", "NaN")):
-            raise Unmodelled(f"splits of the kind {kind}")
+            raise Unsupported(f"splits of the kind {kind}")
         elif kind[1] == "None":  # NaN then counts as 0.
             missing_left = threshold >= 0
         if abs(threshold) >= _LIGHTGBM_LARGEST:

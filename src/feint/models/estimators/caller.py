@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from feint.core.options import Options
 from feint.errors import InputError
-from feint.options import Options
 from feint.threats.space import Space
 
 _SEVERAL_LABELS = "The model gives several labels per sample; Feint needs one."

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from feint.models.estimators.front import dense
 from feint.models.estimators.links import Link, Mean, Softmax
-from feint.models.estimators.names import Unmodelled, known_as
+from feint.models.estimators.names import Unsupported, known_as
+from feint.models.estimators.preprocessor import dense
 
 
 @dataclass(frozen=True)
@@ -90,11 +90,11 @@ def in_float32(features: Any) -> np.ndarray:
 
 def _tree(estimator: Any, value: Callable[[np.ndarray], np.ndarray], label: int = -1) -> Tree:
     if not known_as(estimator):
-        raise Unmodelled(f"its member {type(estimator).__name__}")
+        raise Unsupported(f"its member {type(estimator).__name__}")
     tree = estimator.tree_
     splits = (tree.children_left, tree.children_right, tree.feature, tree.threshold)
     if np.any(getattr(estimator, "is_categorical_", None)):
-        raise Unmodelled("its splits of categories")
+        raise Unsupported("its splits of categories")
     missing = (tree.missing_go_to_left.astype(bool), np.zeros(tree.node_count, bool))
     return Tree(*splits, *missing, value(tree.value[:, 0]), label)
 
@@ -107,7 +107,7 @@ def _forest(core: Any) -> Ensemble:
 
 def _gradient_boosting(core: Any) -> Ensemble:
     if core.init_ != "zero" and (core.init is not None or not known_as(core.init_)):
-        raise Unmodelled("its initial estimator")
+        raise Unsupported("its initial estimator")
     link = _link(core, {"log_loss": Softmax(), "exponential": Softmax(2)})
     stages, binary = core.estimators_, core.estimators_.shape[1] == 1
     trees = [
@@ -119,7 +119,7 @@ def _gradient_boosting(core: Any) -> Ensemble:
 
 def _link(core: Any, by_loss: dict[str, Link]) -> Link:
     if not isinstance(core.loss, str) or core.loss not in by_loss:
-        raise Unmodelled(f"the loss {core.loss}")
+        raise Unsupported(f"the loss {core.loss}")
     return by_loss[core.loss]
 
 
@@ -141,7 +141,7 @@ def _histogram_boosting(core: Any) -> Ensemble:
         )
 
     if not hasattr(core, "_preprocess_X"):
-        raise Unmodelled("this version of scikit-learn")
+        raise Unsupported("this version of scikit-learn")
     trees = [read(tree, label) for stage in core._predictors for label, tree in enumerate(stage)]
     categories = {}
     if core.is_categorical_ is not None:

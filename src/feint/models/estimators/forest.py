@@ -3,8 +3,8 @@
 import numpy as np
 
 from feint.models.estimators.ensembles import Ensemble
-from feint.models.estimators.front import Front
-from feint.models.estimators.names import Unmodelled
+from feint.models.estimators.names import Unsupported
+from feint.models.estimators.preprocessor import AffinePreprocessor
 from feint.models.estimators.splits import MISSING, Splits
 
 _CHECKED_POINTS = 256
@@ -23,14 +23,14 @@ class Forest(Splits):
     """
 
     def __init__(
-        self, ensemble: Ensemble, front: Front, classes: int, threshold: float | None
+        self, ensemble: Ensemble, front: AffinePreprocessor, classes: int, threshold: float | None
     ) -> None:
         super().__init__(ensemble, front)
         self.label, self.link = np.array([tree.label for tree in ensemble.trees]), ensemble.link
         self.value = self._ensemble.joined("value")
         self.base, self.shift = np.zeros(classes), np.zeros(classes)
         if not np.isfinite(self.value[self.left < 0]).all():
-            raise Unmodelled("leaves that are not finite")
+            raise Unsupported("leaves that are not finite")
         self._calibrate(threshold)
 
     def __len__(self) -> int:
@@ -119,7 +119,7 @@ class Forest(Splits):
         if raw.shape[1] > 1:
             self.slack *= 2
         if not np.abs(bases - self.base).max() <= self.slack:
-            raise Unmodelled("how it adds up its trees")
+            raise Unsupported("how it adds up its trees")
         if threshold is not None:
             self.shift[0], steepness = self.link.cut(threshold)
             self.base += self.shift

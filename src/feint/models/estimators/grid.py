@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from feint.threats.arrays import Precision
+from feint.core.arrays import Precision
 
 
 class Grid:

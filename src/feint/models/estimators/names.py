@@ -7,7 +7,7 @@ from typing import Any
 _LIBRARIES = ("sklearn", "xgboost", "lightgbm", "feint")
 
 
-class Unmodelled(Exception):
+class Unsupported(Exception):
     """Names the part of a model that Feint's own copy would not reproduce."""
 
 

@@ -7,7 +7,7 @@ predictions in a way that no copy knows of.
 import inspect
 from typing import Any
 
-from feint.models.estimators.names import Unmodelled, library_of
+from feint.models.estimators.names import Unsupported, library_of
 
 # Each of these either acts only while fitting, or is read by the code that copies its class.
 _SCIKIT_LEARN = """
@@ -70,7 +70,7 @@ _MODELLED = {
 
 
 def check_parameters(part: Any) -> None:
-    """Raises `Unmodelled` if a library's estimator has a setting that no copy allows for."""
+    """Raises `Unsupported` if a library's estimator has a setting that no copy allows for."""
     if not hasattr(part, "get_params"):  # A bare booster predicts from its trees alone.
         return
     declared = inspect.signature(type(part)).parameters
@@ -78,4 +78,4 @@ def check_parameters(part: Any) -> None:
         default = declared[name].default if name in declared else None
         at_default = type(value) is type(default) and value == default
         if name not in _MODELLED[library_of(part)] and not at_default:
-            raise Unmodelled(f"the parameter {name} of {type(part).__name__}")
+            raise Unsupported(f"the parameter {name} of {type(part).__name__}")

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from feint.models.estimators.front import dense
-from feint.models.estimators.names import Unmodelled, known_as
+from feint.models.estimators.names import Unsupported, known_as
+from feint.models.estimators.preprocessor import dense
 
 Copy = Callable[[Tensor], Tensor]
 
@@ -102,9 +102,9 @@ class Linear:
         self.bias = _tensor(bias).reshape(-1).expand(len(self.weights))
         self.weights, self.bias = _two_columns(self.weights.T).T, _two_columns(self.bias[None])[0]
         if not (self.weights.isfinite().all() and self.bias.isfinite().all()):
-            raise Unmodelled("weights that are not finite")
+            raise Unsupported("weights that are not finite")
         if weights.dtype not in (np.float32, np.float64, np.int64):
-            raise Unmodelled(f"weights in {weights.dtype}")
+            raise Unsupported(f"weights in {weights.dtype}")
         single = weights.dtype == np.float32
         self.sizes = self.weights.abs()
         self.rounding = (2**-24 if single else 2**-51) * (self.weights.shape[1] + 8)
@@ -118,7 +118,7 @@ class Linear:
 class KernelMachine:
     def __init__(self, core: Any) -> None:
         if core.kernel not in ("rbf", "poly", "sigmoid"):
-            raise Unmodelled("its kernel")
+            raise Unsupported("its kernel")
         self._kernel, self._gamma = core.kernel, core._gamma
         self._degree, self._constant = core.degree, core.coef0
         self._vectors, self._bias = _tensor(core.support_vectors_), _tensor(core.intercept_)
@@ -175,7 +175,7 @@ class Neighbours:
 
     def __init__(self, core: Any) -> None:
         if core.effective_metric_ != "euclidean" or callable(core.weights) or core.metric_params:
-            raise Unmodelled("its metric or weights")
+            raise Unsupported("its metric or weights")
         self.count, self._by_distance = core.n_neighbors, core.weights == "distance"
         self.labels, order = torch.tensor(core._y).sort(stable=True)
         self.points = _tensor(core._fit_X)[order]

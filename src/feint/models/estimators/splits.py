@@ -11,9 +11,9 @@ import numpy as np
 
 from feint.models.estimators.blanks import with_plain_splits
 from feint.models.estimators.ensembles import Ensemble
-from feint.models.estimators.front import Front, differs
 from feint.models.estimators.grid import Grid, last
-from feint.models.estimators.names import Unmodelled
+from feint.models.estimators.names import Unsupported
+from feint.models.estimators.preprocessor import AffinePreprocessor, differs
 
 MISSING = -1
 _PROBE_VALUES = 2**16
@@ -33,9 +33,9 @@ class Splits:
             go left; otherwise -1.
     """
 
-    def __init__(self, ensemble: Ensemble, front: Front) -> None:
+    def __init__(self, ensemble: Ensemble, front: AffinePreprocessor) -> None:
         if front.mixes:
-            raise Unmodelled("trees on mixtures of columns")
+            raise Unsupported("trees on mixtures of columns")
         self._ensemble, self._front, self.choices = ensemble, front, front.choices
         self.numbers = np.flatnonzero(front.plain)
         self._low, self._high = self._probed_range()
@@ -91,7 +91,7 @@ class Splits:
         left = features <= self._threshold[nodes, None]
         for at in np.flatnonzero(np.isin(nodes, list(self._members))):
             if (features[at] % 1 > 0).any():
-                raise Unmodelled("categories whose codes are not whole numbers")
+                raise Unsupported("categories whose codes are not whole numbers")
             left[at] = np.isin(features[at], self._members[nodes[at]])
         missing = np.isnan(features) | ((features == self._blank) & self._takes_blank[nodes, None])
         return np.where(missing, self._default[nodes, None], left)
@@ -149,7 +149,7 @@ class Splits:
         front = self._front
         feature, threshold = self._feature[nodes], self._threshold[nodes]
         if np.isin(nodes, list(self._members)).any():
-            raise Unmodelled("a column that it takes for categories and the threat for a number")
+            raise Unsupported("a column that it takes for categories and the threat for a number")
         column = self.numbers[self.attribute[nodes]]
         _, first, back = np.unique(np.stack([column, feature, threshold]), True, True, axis=1)
         column, feature, threshold = column[first], feature[first], threshold[first]
@@ -169,16 +169,16 @@ class Splits:
         low, high = grid.rank(self._low[column]), grid.rank(self._high[column])
         at_low, at_high = features(grid.value(np.stack([low, high])))
         if (at_low > at_high).any():
-            raise Unmodelled("a step that reverses a column")
+            raise Unsupported("a step that reverses a column")
         unreached = np.stack([at_low > threshold, at_high <= threshold]) & np.isfinite(threshold)
         if (unreached & self._is_cut_short[:, column] & self._follows_number[feature]).any():
-            raise Unmodelled("a split at a value too large for its steps")
+            raise Unsupported("a split at a value too large for its steps")
         back = back.reshape(-1)
         # A blank value breaks the order of a column, unless it goes the way of its neighbours.
         holds_blank = ((at_low <= self._blank) & (self._blank <= at_high))[back]
         holds_blank &= self._takes_blank[nodes]
         if (holds_blank & (self._default[nodes] != (self._blank <= threshold[back]))).any():
-            raise Unmodelled(f"{self._blank:g} standing for a missing number")
+            raise Unsupported(f"{self._blank:g} standing for a missing number")
         tries = int(np.clip(_PROBE_VALUES // probe.size, 1, 255))
         edges = last(lambda ranks: features(grid.value(ranks)) <= threshold, low, high, tries)
         edges = grid.value(edges)

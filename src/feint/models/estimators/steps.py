@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feint.models.estimators.names import Unmodelled, known_as
+from feint.models.estimators.names import Unsupported, known_as
 from feint.models.estimators.parameters import check_parameters
 
 _SCALERS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
@@ -34,7 +34,7 @@ class _Feature(NamedTuple):
     constants: float = 0.0
 
 
-class Flow:
+class ColumnLineage:
     """What the steps do with each column.
 
     Attributes:
@@ -92,7 +92,7 @@ class Flow:
         try:
             if name in _MODELLED:
                 check_parameters(step)
-        except Unmodelled as reason:
+        except Unsupported as reason:
             self.unknown.append(str(reason))
         if name == "Pipeline":
             return self._chain([part for _, part in step.steps], features)

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from feint.models.borrowing import seeded
+from feint.core.eval_mode import seeded
 from feint.models.misreads import batch_mixing, input_scale, multi_label
 from feint.models.misreads.probe import Probe
 from feint.models.network import Network

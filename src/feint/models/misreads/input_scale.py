@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from feint.errors import InputError
-from feint.models.adapter import Answer
+from feint.models.base import Answer
 from feint.models.misreads.probe import Probe, leads, spread
 from feint.models.network import Network
 from feint.models.normalize import Normalized

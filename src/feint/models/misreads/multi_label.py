@@ -20,7 +20,7 @@ _ENOUGH_SAMPLES = 10
 
 
 def check(probe: Probe, network: Network) -> None:
-    if network.outputs_are_stated or network.reading.columns == 1:
+    if network.outputs_are_stated or network.output_format.columns == 1:
         return
     if any(map(_declares_tags, network.modules)):
         evidence, outputs = "its config says multi_label_classification", "logits"

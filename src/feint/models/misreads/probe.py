@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feint.budget import Budget
-from feint.models.adapter import Answer, Model
+from feint.models.base import Answer, Model
 from feint.models.batching import is_out_of_memory
+from feint.search.budget import Budget
 from feint.threats.block import Block
 from feint.threats.region import Region
 

@@ -1,0 +1,1 @@
+"""Solvers that prove what they do not find, and the audit of their proofs."""

@@ -1,0 +1,143 @@
+"""Exact attacks on a linear SVC with several classes, which votes one against one.
+
+A label loses the vote only by losing duels. Given the duels that it loses, some rival must lose
+as few or fewer. So the examples are a union of polytopes, which are tried from the nearest.
+"""
+
+import heapq
+import math
+from collections.abc import Iterator
+from functools import partial
+from itertools import combinations
+
+import torch
+
+from feint.certify.examples import Solved, farthest_along, has_answer, submit_nearest
+from feint.certify.halfspace import allowing_for, either_way, least_move
+from feint.certify.planes import Planes
+from feint.certify.polytope import Box, Limits, nearest
+from feint.search.search import Search
+
+_POLYTOPES = 40
+_MOST_LISTED = 20_000
+
+Wins = frozenset[tuple[int, int]]  # (winner, loser)
+
+
+def solve(search: Search, planes: Planes, work: float) -> Solved:
+    rows, slopes = search.open_rows(), torch.zeros_like(search.attempt)
+    complete = torch.zeros_like(search.searched)
+    for row in rows.tolist():
+        if not search.budget.late:
+            sample = _Sample(search, planes, row, work)
+            complete[row], duel = sample.solve(), sample.deciding_duel()
+            slopes[row] = planes.slopes[duel % planes.count] * (1 if duel < planes.count else -1)
+            search.progress.advance(1 / len(rows))
+    return Solved(complete & has_answer(search), farthest_along(search, slopes))
+
+
+class _Sample:
+    def __init__(self, search: Search, planes: Planes, row: int, work: float) -> None:
+        self._search, self._row = search, torch.tensor([row])
+        self._limits = Limits(work, search.budget)
+        self._duels, self._p = planes.duels, search.region.ball.p
+        self._box, same = Box.of(planes.lattice, row), self._row.expand(planes.count)
+        self._widest = Box.of(planes.widest, row)
+        self._walls = walls = planes.walls(same, torch.arange(planes.count), None).with_opposites()
+        pairs = list(zip(self._duels.first.tolist(), self._duels.second.tolist(), strict=True))
+        self._place = {pair: at for at, pair in enumerate(pairs + [pair[::-1] for pair in pairs])}
+        drift, rate = torch.from_numpy(walls.drift), torch.from_numpy(walls.rates)
+        rate, reversible = allowing_for(drift, rate)
+        lattice = either_way(planes.widest.of(same.repeat(2)), reversible)
+        need = torch.from_numpy(walls.needs - walls.noise)
+        far = torch.full_like(need, math.inf)
+        floors = least_move(search.region.ball, rate, need, lattice, far, work / 100)[1]
+        self._floors = floors.tolist()
+
+    def deciding_duel(self) -> int:
+        """The wall of the label's easiest loss, or of the target's hardest win."""
+        goal, count = self._search.goal, self._duels.count
+        own = int((goal.label if goal.target is None else goal.target)[self._row])
+        others = [other for other in range(count) if other != own]
+        if goal.target is None:
+            return min((self._place[other, own] for other in others), key=self._floors.__getitem__)
+        return max((self._place[own, other] for other in others), key=self._floors.__getitem__)
+
+    def solve(self) -> bool:
+        """Says whether every polytope that could hold a better example was tried."""
+        judge, goal, row = self._search.judge, self._search.goal, self._row
+        if goal.target is not None:
+            return self._reach(int(goal.target[row]))
+        bound, tries, complete = math.inf, math.ceil(self._limits.work * _POLYTOPES), True
+        for floor, wins in self._ways_to_lose(int(goal.label[row])):
+            is_done = floor > self._cutoff or not judge.open[row]
+            if is_done or wins is None or not tries or self._search.budget.late:
+                bound, complete = min(bound, floor), is_done
+                break
+            tries -= 1
+            bound = min(bound, max(floor, self._try(wins)))
+        judge.prove(row, torch.tensor([bound], dtype=torch.float64))
+        return bool(complete)
+
+    @property
+    def _cutoff(self) -> float:
+        judge = self._search.judge
+        return min(judge.block.radius, float(judge.size[self._row]) * (1 - 1e-5))
+
+    def _floor(self, wins: Wins) -> float:
+        return max((self._floors[self._place[pair]] for pair in wins), default=0.0)
+
+    def _try(self, wins: Wins) -> float:
+        """Submits a polytope's nearest point, and gives a bound on its distance."""
+        walls, cutoff = self._walls[[self._place[pair] for pair in sorted(wins)]], self._cutoff
+        solver = partial(walls.nearest, self._p, self._box, cutoff, self._limits)
+        submit_nearest(self._search, self._row, solver, self._box)
+        reach = min(cutoff, float(self._search.judge.size[self._row])) * (1 + 1e-6)
+        relaxed = walls.relaxed(self._widest, reach, self._p)
+        return min(reach, nearest(self._p, *relaxed, self._widest, reach, self._limits)[1])
+
+    def _ways_to_lose(self, label: int) -> Iterator[tuple[float, Wins | None]]:
+        """Polytopes by rising bound. `None` stands for all the rest, when there are too many."""
+        others = [other for other in range(self._duels.count) if other != label]
+        others.sort(key=lambda other: self._floor(frozenset([(other, label)])))
+        heap: list[tuple[float, int, bool, Wins]] = []
+
+        def push(wins: Wins, whole: bool) -> None:
+            heapq.heappush(heap, (self._floor(wins), len(seen), whole, wins))
+            seen.add((wins, whole))
+
+        seen: set[tuple[Wins, bool]] = set()
+        for other in others:
+            push(frozenset([(other, label)]), whole=False)
+        while heap:
+            floor, _, whole, wins = heapq.heappop(heap)
+            if whole:
+                yield floor, wins
+                continue
+            lost = len(wins)
+            if (
+                floor > self._cutoff
+                or self._search.budget.late
+                or len(seen) + len(others) * math.comb(len(others), lost) > _MOST_LISTED
+            ):
+                yield floor, None
+            # Each set of lost duels is listed once, by adding only nearer classes to it.
+            for other in others[: min(others.index(winner) for winner, _ in wins)]:
+                push(wins | {(other, label)}, whole=False)
+            for rival in others:
+                spare = lost - (rival > label and not self._duels.break_ties)
+                beaten = [other for other in range(self._duels.count) if other != rival]
+                for kept in combinations(beaten, max(0, len(beaten) - spare)):
+                    needed = wins | {(rival, other) for other in kept}
+                    # Beating the label is one more loss for it, which another set covers.
+                    if (label not in kept or (rival, label) in wins) and (needed, True) not in seen:
+                        push(needed, whole=True)
+
+    def _reach(self, target: int) -> bool:
+        """Winning every duel is enough, and winning half of them is needed."""
+        wins = frozenset((target, other) for other in range(self._duels.count) if other != target)
+        self._try(wins)
+        floors = sorted(self._floor(frozenset([pair])) for pair in wins)
+        bound = torch.tensor([floors[(len(floors) - 1) // 2]], dtype=torch.float64)
+        self._search.judge.prove(self._row, bound)
+        return False

@@ -1,0 +1,147 @@
+"""Exact attacks on one nearest neighbour, under L2 (Wang, Liu, Yi, Zhou and Hsieh, 2019).
+
+A training point z takes over where it is nearer than every point of the classes to beat, which
+is a polytope. Points are tried in the order of a quick bound, until that passes the best so far.
+"""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feint.certify.examples import Solved, farthest_along, has_answer, submit_nearest
+from feint.certify.polytope import Box, Limits, Move, nearest
+from feint.models.estimators.agreement import distance_noise
+from feint.search.search import Search
+from feint.threats.block import Lattice
+
+_SCREENS = 12
+_WALLS_PER_ROUND = 6
+_ROUNDS = 100
+_CANDIDATES = 2000
+
+
+def solve(search: Search, work: float) -> Solved:
+    model: Any = search.model
+    block, rows, steepest = search.judge.block, search.open_rows(), torch.zeros_like(search.attempt)
+    copy, lattices = model.structure, (block.lattice, block.widest_lattice)
+    features = model.features(block.for_model(block.inputs)) - copy.centre
+    slopes = torch.from_numpy(model.front.slopes(copy.points.numpy()))
+    for row in rows.tolist():
+        if not search.budget.late:
+            taker, holder = _Sample(search, row, features[row], slopes, lattices, work).solve()
+            steepest[row] = slopes[taker] - slopes[holder]
+            search.progress.advance(1 / len(rows))
+    return Solved(has_answer(search), farthest_along(search, steepest))
+
+
+class _Sample:
+    """The squared distance to point i is own[i] - 2 pulls[i] @ delta, and a part that all share."""
+
+    def __init__(
+        self,
+        search: Search,
+        row: int,
+        features: Tensor,
+        slopes: Tensor,
+        lattices: tuple[Lattice, Lattice],
+        work: float,
+    ) -> None:
+        model: Any = search.model
+        copy, goal, block = model.structure, search.goal, search.judge.block
+        self._search, self._row = search, torch.tensor([row])
+        self._limits, self._features = Limits(work, search.budget), features
+        self._box, self._widest = (Box.of(lattice, row) for lattice in lattices)
+        self._own = (copy.squares - 2 * copy.points @ features).numpy()
+        self._pulls = block.rates(self._row.expand(len(slopes)), slopes).numpy()
+        taking = goal[self._row].met_by(copy.labels).numpy()
+        self._takers, self._holders = np.flatnonzero(taking), np.flatnonzero(~taking)
+        self._holders = self._holders[self._own[self._holders].argsort()]
+        self._holder_pulls = self._pulls[self._holders]
+
+    def solve(self) -> tuple[int, int]:
+        """Gives the training point that is likeliest to take over, and the one that holds now."""
+        judge = self._search.judge
+        if math.isinf(judge.block.radius):
+            # Rounding grows with the move, so a proof needs an example to limit that.
+            self._noise = self._noise_within(0.0)
+            self._sweep(until_example=True)
+        reach = min(judge.block.radius, float(judge.size[self._row])) * (1 + 1e-6)
+        self._noise = self._noise_within(reach)
+        bound, taker = self._sweep(until_example=False)
+        judge.prove(self._row, torch.tensor([min(bound * (1 - 1e-7), reach)], dtype=torch.float64))
+        return taker, int(self._holders[0])
+
+    def _noise_within(self, reach: float) -> np.ndarray:
+        """How far rounding can move each squared distance, after any move up to `reach`."""
+        model: Any = self._search.model
+        copy, front, block = model.structure, model.front, self._search.judge.block
+        # An example's columns move by their lattice's moves times this.
+        units = block.rates(self._row, torch.ones(1, len(self._box.low), dtype=torch.float64))
+        room = np.maximum(-self._widest.low, self._widest.high).clip(max=reach) * units[0].numpy()
+        room = room[: block.inputs.shape[1]]
+        point = block.for_model(block.inputs[self._row]).double().numpy()
+        with np.errstate(invalid="ignore"):
+            before, after = (front.feature_magnitudes(point, move) for move in (0, room))
+        moved = np.linalg.norm(after - before) + front.longest_jump
+        spread = copy.squares.sqrt().numpy() + float(self._features.norm()) + moved
+        return distance_noise(copy, front, np.linalg.norm(after), spread)
+
+    def _sweep(self, until_example: bool) -> tuple[float, int]:
+        """Tries the points in order. Gives a bound on the distance, and the point that sets it."""
+        judge, tries = self._search.judge, self._limits.work * _CANDIDATES
+        floors, screens, least = self._screen(), self._holders[:_SCREENS], (math.inf, 0)
+        if np.isnan(floors).any():
+            return 0.0, 0
+        for at in floors.argsort(kind="stable"):
+            taker = int(self._takers[at])
+            cutoff = min(judge.block.radius * (1 + 1e-9), float(judge.size[self._row]) * (1 - 1e-5))
+            is_done = not judge.open[self._row] or (until_example and judge.found[self._row])
+            if floors[at] > cutoff or tries <= 0 or is_done or self._search.budget.late:
+                return min(least, (floors[at], taker))
+            tries -= 1
+            delta, floor = self._nearest(taker, screens, cutoff, None)
+            least = min(least, (max(floors[at], floor), taker))
+            if delta is not None and np.linalg.norm(delta) <= cutoff:
+                solver = partial(self._nearest, taker, screens, cutoff)
+                submit_nearest(self._search, self._row, solver, self._box)
+        return least
+
+    def _screen(self) -> np.ndarray:
+        """For each point that would do: the distance to the farthest of a few of its walls."""
+        near, takers = self._holders[:_SCREENS], self._takers
+        squares = np.einsum("ij,ij->i", self._pulls, self._pulls)
+        products = (self._pulls @ self._pulls[near].T)[takers]
+        sums = squares[takers, None] + squares[near]
+        lengths = np.sqrt((sums * (1 + 1e-12) - 2 * products).clip(1e-300))
+        needs = (self._own - self._noise)[takers, None] - (self._own + self._noise)[near]
+        return (needs / (2 * lengths)).max(1).clip(0)
+
+    def _nearest(
+        self, taker: int, walls: np.ndarray, cutoff: float, overshoot: float | None
+    ) -> Move:
+        """Adds the walls that the answer breaks, until it breaks none."""
+        tolerance = float(self._search.judge.tolerance[self._row])
+        needs = self._own[taker] - self._own
+        if not overshoot:
+            needs = needs - self._noise - self._noise[taker]
+        else:
+            needs = needs + overshoot * (tolerance + 1e-7 * needs[self._holders[0]])
+        box = self._widest if overshoot is None else self._box
+        for _ in range(_ROUNDS):
+            rates = 2 * (self._pulls[taker] - self._pulls[walls])
+            delta, floor = nearest(2, rates, needs[walls], box, cutoff, self._limits)
+            if delta is None:
+                break
+            missing = needs[self._holders] - 2 * (
+                self._pulls[taker] @ delta - self._holder_pulls @ delta
+            )
+            broken = np.flatnonzero((missing > 0) & ~np.isin(self._holders, walls))
+            if not len(broken):
+                return delta, floor
+            worst = broken[np.argsort(-missing[broken])[:_WALLS_PER_ROUND]]
+            walls = np.append(walls, self._holders[worst])
+        return None, floor

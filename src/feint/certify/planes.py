@@ -1,0 +1,151 @@
+"""A linear classifier's scores as linear functions of a perturbation, with their rounding."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feint.certify.halfspace import allowing_for, either_way, least_move
+from feint.certify.polytope import Box, Limits, Move, nearest
+from feint.models.estimators.agreement import LinearScores
+from feint.search.search import Search
+from feint.threats.balls import Ball
+from feint.threats.block import Lattice
+
+
+@dataclass(frozen=True)
+class Walls:
+    """Conditions rates @ delta >= needs on one sample.
+
+    Rounding can move each by `noise`, and by `drift` @ |delta| more. An example that clears them by
+    `tolerance` holds in any batch.
+    """
+
+    rates: np.ndarray
+    needs: np.ndarray
+    noise: np.ndarray
+    drift: np.ndarray
+    tolerance: float
+
+    def __getitem__(self, some: Any) -> "Walls":
+        parts = (self.rates[some], self.needs[some], self.noise[some], self.drift[some])
+        return Walls(*parts, self.tolerance)
+
+    def with_opposites(self) -> "Walls":
+        """These conditions, and then each one's reverse."""
+        both = self[np.tile(np.arange(len(self.needs)), 2)]
+        both.rates[len(self.needs) :] *= -1
+        both.needs[len(self.needs) :] *= -1
+        return both
+
+    def nearest(self, p: float, box: Box, cutoff: float, limits: Limits, overshoot: float) -> Move:
+        """The least move that meets the conditions with room for the solver's tolerance."""
+        room = overshoot * (self.tolerance + 1e-6 * abs(self.needs.max()))
+        return nearest(p, self.rates, self.needs + room, box, cutoff, limits)
+
+    def relaxed(self, box: Box, reach: float, p: float) -> tuple[np.ndarray, np.ndarray]:
+        """Conditions that every example within `reach` meets."""
+        room = np.maximum(-box.low, box.high).clip(max=reach if p else np.inf)
+        drift = self.drift * np.where(self.drift > 0, room, 0)
+        return self.rates, self.needs - self.noise - drift.sum(1)
+
+
+@dataclass(frozen=True)
+class Overtaking:
+    """Conditions rate @ delta >= need, one for each of some `rows` of a lattice."""
+
+    rows: Tensor
+    rate: Tensor
+    need: Tensor
+    lattice: Lattice
+    reversible: Tensor | None = None
+
+    def __getitem__(self, some: Tensor) -> "Overtaking":
+        reversible = None if self.reversible is None else self.reversible[some]
+        return Overtaking(
+            self.rows[some], self.rate[some], self.need[some], self.lattice, reversible
+        )
+
+    def least_move(self, ball: Ball, cutoff: Tensor, work: float) -> tuple[Tensor, Tensor]:
+        lattice = self.lattice.of(self.rows)
+        if self.reversible is not None and self.reversible.any():
+            lattice = either_way(lattice, self.reversible)
+        return least_move(ball, self.rate, self.need, lattice, cutoff, work)
+
+
+class Planes:
+    """A block's samples before a linear model.
+
+    Attributes:
+        scores: Each sample's score for each class, or for each of the `duels`.
+        lattice, widest: Where examples lie, and where proofs must hold.
+        slopes: Each score's slopes over a search's features.
+    """
+
+    def __init__(self, search: Search) -> None:
+        model: Any = search.model
+        linear, front, self._block = model.structure, model.front, search.judge.block
+        points = self._block.for_model(self._block.inputs)
+        self.duels, self.count, self.lattice = (
+            linear.duels,
+            len(linear.weights),
+            self._block.lattice,
+        )
+        self.widest = self._block.widest_lattice
+        self._judges_clearance, self._terms = search.judge.tolerance, linear.weights.shape[1] + 8
+        self.slopes = torch.from_numpy(front.slopes(linear.weights.numpy()))
+        self._copied = LinearScores(linear, front, points.double().numpy())
+        self.scores = torch.from_numpy(self._copied.values)
+        self._drift, self._shift_noise = torch.from_numpy(self._copied.drift), model.shift_noise
+        if model.shift_noise:
+            self.scores -= model.shift
+
+    def overtake(
+        self, rows: Tensor, winner: Tensor, loser: Tensor, overshoot: float | None
+    ) -> Overtaking:
+        """What it takes for a class to pass another; without an `overshoot`, given rounding."""
+        rate, need, noise, drift = self._gap(rows, winner, loser)
+        if overshoot is not None:
+            return Overtaking(
+                rows, rate, need + overshoot * self._clearance(rows, noise), self.lattice
+            )
+        rate, reversible = allowing_for(drift, rate)
+        return Overtaking(rows, rate, need - noise, self.widest, reversible)
+
+    def walls(self, rows: Tensor, winner: Tensor, loser: Tensor | None) -> Walls:
+        """`rows` repeats one sample. Without a `loser`, the score must be positive."""
+        gap = self._gap(rows, winner, loser)
+        rates, needs, noise, drift = (part.numpy() for part in gap)
+        return Walls(rates, needs, noise, drift, float(self._clearance(rows, gap[2]).max()))
+
+    def may_overflow(self, rows: Tensor) -> bool:
+        """Whether a score can reach infinity, where classes tie whichever was ahead.
+
+        A column that neither eps nor a bound limits counts where it stands.
+        """
+        reach = self._block.radius if self._block.ball.p else math.inf
+        moves = self.widest.high[rows].maximum(-self.widest.low[rows]).clamp_(max=reach)
+        drift = self._block.rates(rows, self._drift.amax(0).expand(len(rows), -1)).abs()
+        growth = torch.linalg.vecdot(drift, moves.nan_to_num_(0, 0))
+        noise = torch.from_numpy(self._copied.most_noise)[rows] + growth
+        return bool((noise >= self._copied.overflow_noise).any())
+
+    def _clearance(self, rows: Tensor, noise: Tensor) -> Tensor:
+        """The judge's goes by the scores' size, which misses large terms that cancel."""
+        return self._judges_clearance[rows].maximum(noise / self._terms)
+
+    def _noise(self, rows: Tensor, scores: Tensor) -> Tensor:
+        noise = self._copied.noise_at(rows.numpy(), scores.numpy())
+        return torch.from_numpy(noise) + self._shift_noise
+
+    def _gap(self, rows: Tensor, winner: Tensor, loser: Tensor | None) -> tuple[Tensor, ...]:
+        slopes, need = self.slopes[winner], -self.scores[rows, winner]
+        noise, drift = self._noise(rows, winner), self._drift[winner]
+        if loser is not None:
+            slopes, need = slopes - self.slopes[loser], need + self.scores[rows, loser]
+            noise, drift = noise + self._noise(rows, loser), drift + self._drift[loser]
+        rates = self._block.rates(rows, slopes)
+        return rates, need, noise, self._block.rates(rows, drift).abs()

@@ -1,0 +1,1 @@
+"""What every topic shares: options, findings, outcomes, arrays and the context of a call."""

@@ -1,0 +1,1 @@
+"""Changes to the backward pass that leave the logits as they are."""

@@ -1,0 +1,165 @@
+"""Takes an estimator apart into its preprocessing and its classifier."""
+
+import copy
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from feint.errors import InputError
+from feint.models.estimators import boosters, ensembles
+from feint.models.estimators.names import Unsupported, known_as, library_of
+from feint.models.estimators.parameters import check_parameters
+from feint.models.estimators.steps import ColumnLineage
+from feint.threats.tabular import frames
+from feint.threats.tabular.columns import free_text_advice
+from feint.threats.tabular.encoding import Encoded, Table
+from feint.threats.tabular.origin import Origin
+
+_SEARCHES = ("GridSearchCV", "RandomizedSearchCV", "HalvingGridSearchCV", "HalvingRandomSearchCV")
+
+
+def is_estimator(model: Any) -> bool:
+    has_fit = callable(getattr(model, "fit", None))
+    return (has_fit or callable(getattr(model, "predict", None))) and not callable(model)
+
+
+class UnpackedPipeline:
+    """A fitted classifier.
+
+    Attributes:
+        whole: What the user passed, whose `predict` is the judge.
+        steps: The transformers that run before `core`, in order.
+        classes: Its labels, if it says.
+        refuted: Whether an audit has found that Feint's copy of it is wrong.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.whole = model = boosters.Classifier(model) if known_as(model) == "Booster" else model
+        self.steps: list[Any] = []
+        self.refuted = False
+        self._wrappers: list[Any] = []
+        while (name := known_as(model)) in ("Pipeline", "FrozenEstimator", *_SEARCHES):
+            self._wrappers.append(model)
+            if name == "Pipeline":
+                self.steps += [step for _, step in model.steps[:-1]]
+                model = model.steps[-1][1]
+            elif name == "FrozenEstimator" or hasattr(model, "best_estimator_"):
+                model = model.estimator if name == "FrozenEstimator" else model.best_estimator_
+            else:
+                raise InputError(f"The {name} has no fitted model. Call its fit, with refit=True.")
+        self.steps = [step for step in self.steps if step is not None and step != "passthrough"]
+        self.core = model
+        _check_classifier(self.whole, model)
+        classes = getattr(self.whole, "classes_", None)
+        self.classes = None if classes is None else np.array(np.asarray(classes).tolist())
+
+    @property
+    def library(self) -> str:
+        """The package that the classifier's class comes from."""
+        is_bare = isinstance(self.core, boosters.Classifier)
+        return library_of(self.core.booster if is_bare else self.core)
+
+    @property
+    def reads_absent_as_zero(self) -> bool:
+        """Whether a zero that a sparse matrix leaves out is known to mean a plain 0."""
+        name = known_as(self.core)
+        wraps_others = hasattr(self.core, "estimator") or hasattr(self.core, "estimators")
+        is_plain = bool(name) and (name in ensembles.READERS or not wraps_others)
+        return is_plain and self.library in ("sklearn", "lightgbm")
+
+    def as_refuted(self) -> "UnpackedPipeline":
+        parts = copy.copy(self)
+        parts.refuted = True
+        return parts
+
+    def check_parameters(self) -> None:
+        """Raises `Unsupported` for a setting that no proof allows for. `flow` checks the steps."""
+        for part in (*self._wrappers, self.core):
+            check_parameters(part)
+
+    @cached_property
+    def ensemble(self) -> ensembles.Ensemble | Unsupported | None:
+        """The classifier's trees, or why they cannot be read, or `None` if it has none."""
+        reader = (ensembles.READERS | boosters.READERS).get(known_as(self.core))
+        try:
+            return reader and reader(self.core)
+        except Unsupported as reason:
+            return reason
+
+    def flow(self, names: list[Any]) -> ColumnLineage:
+        """Where each of x's columns goes."""
+        if isinstance(trees := self.ensemble, ensembles.Ensemble):
+            return ColumnLineage(self.steps, names, trees.categorical, trees.categories)
+        return ColumnLineage(self.steps, names, [], {})
+
+    def categories(self, frame: Any) -> dict[int, list[Any]]:
+        """The values that the model knows in each of a frame's columns of categories."""
+        known = self.flow(list(frame)).categories | self.named(frame)
+        if self.goes_by_codes and isinstance(self.ensemble, ensembles.Ensemble):
+            # Without names, the trees' codes are the numbers in the column itself.
+            for place, codes in self.ensemble.codes.items():
+                if place < frame.shape[1] and frame.dtypes.iloc[place].kind in "fiu":
+                    known.setdefault(place, codes)
+        return known
+
+    @property
+    def goes_by_codes(self) -> bool:
+        """Whether x goes straight to a booster, which turns the category dtype into codes."""
+        return not self.steps and known_as(self.core) in boosters.READERS
+
+    def named(self, frame: Any) -> dict[int, list[Any]]:
+        """For such a booster, the categories that it keeps for each of a frame's columns."""
+        return boosters.named_categories(self.core, frame) if self.goes_by_codes else {}
+
+    def encoded(self, names: list[Any]) -> Encoded:
+        return self.flow(names).encoded
+
+    def check_text(self, table: Table, origin: Origin | None) -> None:
+        """Refuses to swap whole texts, unless the user has called them categories."""
+        for place in sorted(self.flow(list(table.frame)).text):
+            column = table.columns[place]
+            if column.moves != "frozen" and not (origin and column.name in origin.listed):
+                raise InputError(free_text_advice(column.name, "is read as free text"))
+
+    def check_columns(self, names: list[Any]) -> None:
+        """LightGBM goes by position whatever the names are, so this is not left to the model."""
+        first = (self.steps or [self.core])[0]
+        fitted = getattr(first, "feature_names_in_", None)
+        if fitted is None or known_as(first) == "ColumnTransformer" or not known_as(first):
+            return
+        ours, theirs = ([str(name).replace(" ", "_") for name in side] for side in (names, fitted))
+        if ours == theirs or names == list(range(len(fitted))):
+            return
+        if missing := [
+            str(name) for name, key in zip(fitted, theirs, strict=True) if key not in ours
+        ]:
+            problem = f"x lacks the columns {frames.listing(missing)}"
+        elif extra := [name for name, key in zip(names, ours, strict=True) if key not in theirs]:
+            problem = f"x has the extra columns {frames.listing(extra)}"
+        else:
+            problem = "x has its columns in another order"
+        raise InputError(f"{problem}. The model was fitted on {frames.listing(map(str, fitted))}.")
+
+
+def _check_classifier(whole: Any, core: Any) -> None:
+    from sklearn.base import BaseEstimator, is_classifier, is_regressor
+    from sklearn.exceptions import NotFittedError
+    from sklearn.utils.validation import check_is_fitted
+
+    name = type(core).__name__
+    if isinstance(core, BaseEstimator):
+        if is_regressor(core):
+            raise InputError(f"{name} is a regressor, and Feint attacks classifiers only.")
+        if known_as(core):
+            try:
+                check_is_fitted(core)
+            except NotFittedError:
+                raise InputError(f"The {name} is not fitted. Call its fit first.") from None
+            if not is_classifier(core):
+                raise InputError(f"{name} is not a classifier, and Feint attacks those only.")
+    if not hasattr(whole, "predict"):
+        raise InputError(f"{name} has no predict method, so it is not a classifier.")
+    several = isinstance(getattr(core, "classes_", None), list) and np.ndim(core.classes_[0])
+    if several:
+        raise InputError(f"The {name} has several outputs; Feint needs one label per sample.")

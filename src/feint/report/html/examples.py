@@ -1,0 +1,90 @@
+"""The gallery: for images the original, the perturbation and the example; else what changed."""
+
+from typing import Any
+
+import numpy as np
+
+from feint.core.arrays import as_array, rows_of
+from feint.report.html.pictures import image_uri
+from feint.search.result import Result
+from feint.threats.space import find_channel_axis
+from feint.threats.tabular.columns import FREE, Columns
+from feint.threats.tabular.frames import is_frame
+
+_MOST_CELLS = 12
+
+
+def class_name(result: Result, label: Any) -> str:
+    names = result.settings.get("class_names")
+    known = names and isinstance(label, int | np.integer) and 0 <= label < len(names)
+    return str(names[label]) if known and names else str(label)
+
+
+def examples_of(result: Result) -> list[dict[str, Any]]:
+    if result.originals is None:
+        return []
+    entries, settings = [], result.settings
+    for place, row in enumerate(result.originals["rows"].tolist()):
+        original, example = (
+            data.iloc[[at]] if is_frame(data) else as_array(rows_of(data, [at]))[0]
+            for data, at in ((result.originals["inputs"], place), (result.adversarial, row))
+        )
+        images, distance = _images(result, original, example), result.distance[row]
+        entries.append(
+            {
+                "name": settings.get("sample_names", {}).get(str(row), f"sample {row}"),
+                "before": class_name(result, result.clean_prediction[row]),
+                "after": class_name(result, result.prediction[row]),
+                "distance": f"{result.threat.name} {distance * (distance > FREE):.4g}",
+                "images": images,
+                "cells": None if images else _cells(result, row, original, example),
+            }
+        )
+    return entries
+
+
+def _images(result: Result, original: Any, example: Any) -> list[str] | None:
+    shape = tuple(result.settings.get("image_shape") or original.shape)
+    if is_frame(original) or len(shape) not in (2, 3):
+        return None
+    pair = np.stack([original, example]).astype(float).reshape(2, *shape)
+    axis = find_channel_axis(shape, result.settings.get("channel_axis"))
+    pair = pair[..., None] if len(shape) == 2 else np.moveaxis(pair, (axis or 0) + 1, -1)
+    if pair.shape[-1] not in (1, 3):
+        return None
+    low, high = min(pair.min(), 0), max(pair.max(), 255 if original.dtype == np.uint8 else 1)
+    pair = (pair - low) / (high - low)
+    change = pair[1] - pair[0]
+    change /= np.abs(change).max() or 1
+    if change.shape[2] == 1:  # Red is up and blue is down.
+        change = 1 - change.clip(0) * [0.2, 0.8, 0.9] + change.clip(None, 0) * [0.9, 0.6, 0.3]
+    else:
+        change = 0.5 + change / 2
+    return [image_uri(values) for values in (pair[0], change, pair[1])]
+
+
+def _cells(result: Result, row: int, original: Any, example: Any) -> dict[str, Any]:
+    if is_frame(original):
+        names, changed = list(original.columns), (original.ne(example) & original.notna()).iloc[0]
+        before, after = (frame.astype(object).iloc[0].tolist() for frame in (original, example))
+        places = np.flatnonzero(changed.to_numpy(bool, na_value=False))
+    else:
+        domain, before, after = result.threat.domain, original.reshape(-1), example.reshape(-1)
+        named = isinstance(domain, Columns)
+        names = [column.name for column in domain.columns] if named else list(range(len(before)))
+        moves = np.nan_to_num(np.abs(after.astype(float) - before))
+        places = np.argsort(-moves, kind="stable")[: np.count_nonzero(moves)]
+    if "reliance" in result.details:
+        places = places[np.argsort(-result.details["reliance"][row, places], kind="stable")]
+    return {
+        "rows": [(names[at], *_apart(before[at], after[at])) for at in places[:_MOST_CELLS]],
+        "more": max(0, len(places) - _MOST_CELLS),
+    }
+
+
+def _apart(before: Any, after: Any) -> tuple[str, str]:
+    """Two values, with enough digits to tell them apart."""
+    if not isinstance(before, float | np.floating):
+        return str(before), str(after)
+    digits = next((n for n in range(4, 17) if f"{before:.{n}g}" != f"{after:.{n}g}"), 17)
+    return f"{before:.{digits}g}", f"{after:.{digits}g}"

@@ -1,0 +1,1 @@
+"""One block of samples under attack, and the judge that decides it."""
