@@ -1,5 +1,7 @@
 """What Feint raises and warns of."""
 
+from collections.abc import Callable
+
 from feint.core.terminal import printable
 
 
@@ -9,7 +11,32 @@ class _Printable(Exception):
 
 
 class InputError(_Printable, ValueError):
-    """Something the caller can fix. The message names the cause and the cure."""
+    """Something the caller can fix. The message names the cause and the cure.
+
+    Args:
+        cure: The end of the message, if it names options. Each stands in backticks as Python
+            spells it, so that the command can give its flag instead.
+
+    >>> error = InputError("The file is not UTF-8.", cure='Try `encoding="cp1252"`.')
+    >>> print(error)
+    The file is not UTF-8. Try encoding="cp1252".
+    >>> error.options
+    ['encoding="cp1252"']
+    """
+
+    def __init__(self, cause: str, *, cure: str = "") -> None:
+        self.cause, self.cure = cause, cure
+        super().__init__(self.worded(str))
+
+    @property
+    def options(self) -> list[str]:
+        return self.cure.split("`")[1::2]
+
+    def worded(self, spell: Callable[[str], str]) -> str:
+        """The message, with each option as `spell` gives it."""
+        parts = self.cure.split("`")
+        parts[1::2] = map(spell, self.options)
+        return f"{self.cause} {''.join(parts)}" if self.cure else self.cause
 
 
 class FeintWarning(_Printable, UserWarning):

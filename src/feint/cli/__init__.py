@@ -9,9 +9,10 @@ import typer
 
 from feint import __version__
 from feint.cli import evasion, physical, poison, tools, transfer
-from feint.cli.options import new_app
+from feint.cli.options import as_flag, new_app
 from feint.cli.replies import BAD_INPUT, FAILURE, tell
 from feint.core.redaction import redacted
+from feint.core.terminal import printable
 from feint.errors import InputError
 
 _HINTS = {
@@ -87,7 +88,8 @@ def main(arguments: list[str] | None = None) -> None:
             warnings.showwarning = warn  # type: ignore[assignment]
             app(arguments, prog_name="feint", obj=["feint", *arguments])
     except InputError as error:
-        tell(f"Error: {_in_options(shareable(str(error)))}")
+        message = shareable(printable(error.worded(as_flag)))
+        tell(f"Error: {message if error.cure else _in_options(message)}")
         sys.exit(BAD_INPUT)
     except Exception as error:
         for part in traceback.format_exception(error):

@@ -25,6 +25,22 @@ DataPath = Annotated[Path, Argument(metavar="DATA", help=DATA_HELP)]
 Target = Annotated[
     str | None, Option(help="The label to reach, or `file` for a labels file's targets.")
 ]
+# The options whose flag is not their Python name, by how their Python spelling starts.
+_OTHER_FLAGS = {
+    "labelled=False": "--no-labels",
+    "size=(height, width)": "--size HEIGHTxWIDTH",
+    "domain=(low, high)": "--domain LOW,HIGH",
+    "domain=None": "--domain none",
+    "domain=feint.Pixels()": "--domain pixels",
+    "domain=feint.Columns.of(x)": "--domain columns",
+    "domain=feint.Columns.of(training_data)": "--reference FILE",
+    "domain=feint.Columns.of(": "--columns FILE",
+    "feint.Columns.of(..., frozen=": "--drop, or frozen in --columns FILE",
+    "feint.Columns.of(": "--columns FILE",
+    "feint.normalized(model, 0, 1 / 255)": "--std 1/255",
+    "feint.normalized(model, 0, 1)": "--std 1",
+    "feint.normalized": "--mean and --std",
+}
 
 
 def new_app(text: str) -> typer.Typer:
@@ -160,6 +176,22 @@ def with_groups(command: Callable[..., Reply]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     run.__annotations__ = {part.name: part.annotation for part in flat}
     return run
+
+
+def as_flag(option: str) -> str:
+    """The command's spelling of an option that an error names.
+
+    >>> [as_flag(text) for text in ("batch_size=1", "domain=(0, 255)", "header=False", "label=")]
+    ['--batch-size 1', '--domain 0,255', '--no-header', '--label']
+    """
+    for start, flag in _OTHER_FLAGS.items():
+        if option.startswith(start):
+            return flag
+    name, _, value = option.replace("_", "-").partition("=")
+    if value in ("True", "False"):
+        return f"--{name}" if value == "True" else f"--no-{name}"
+    value = value.strip("()[]'\"").replace(", ", "x" if name == "size" else ",")
+    return f"--{name}" if value in ("", "...") else f"--{name} {value}"
 
 
 def number(option: str, text: str) -> float:
