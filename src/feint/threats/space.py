@@ -21,6 +21,7 @@ from feint.core.arrays import (
     samples,
     whole_range,
 )
+from feint.core.images import ImageLayout
 from feint.core.memmaps import release
 from feint.errors import InputError
 from feint.threats.balls import BALLS, Ball, L0Ball, LinfBall
@@ -55,7 +56,8 @@ class Space:
         self.shape = tuple(self.x.shape[1:])
         self.dtype = as_tensor(self.x[:1]).dtype
         self.threat = replace(threat, domain=self._resolved(threat.domain))
-        self.channel_axis = find_channel_axis(self.shape, channel_axis)
+        self.layout = ImageLayout.of(self.shape, channel_axis)
+        self.channel_axis = self.layout.channel_axis
         self.ball = self._ball()
 
         domain = self.threat.domain
@@ -293,20 +295,3 @@ def block_spans(shape: tuple[int, ...]) -> list[slice]:
     """Consecutive blocks of data in this shape. Their size depends only on a sample's."""
     size = min(_BLOCK_SAMPLES, max(1, _BLOCK_VALUES // math.prod(shape[1:])))
     return [slice(start, min(start + size, shape[0])) for start in range(0, shape[0], size)]
-
-
-def find_channel_axis(shape: tuple[int, ...], given: int | None) -> int | None:
-    """The channel axis within a sample. Users count axes as in x, where 0 runs over samples."""
-    if given is not None:
-        if not isinstance(given, int) or given == 0 or abs(given) > len(shape):
-            raise InputError(
-                f"channel_axis={given!r} is no axis of a sample shaped {shape}. "
-                "Use 1 for channels first, or -1 for channels last."
-            )
-        return given - 1 if given > 0 else len(shape) + given
-    if len(shape) < 3:
-        return None
-    first, last = shape[0], shape[-1]
-    if first == last:
-        return None if first > 1 else 0
-    return 0 if first < last else len(shape) - 1

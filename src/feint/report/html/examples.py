@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from feint.core.arrays import as_array, rows_of
+from feint.core.images import ImageLayout
 from feint.report.html.pictures import image_uri
 from feint.search.result import Result
-from feint.threats.space import find_channel_axis
 from feint.threats.tabular.columns import FREE, Columns
 from feint.threats.tabular.frames import is_frame
 
@@ -48,7 +48,7 @@ def _images(result: Result, original: Any, example: Any) -> list[str] | None:
     if is_frame(original) or len(shape) not in (2, 3):
         return None
     pair = np.stack([original, example]).astype(float).reshape(2, *shape)
-    axis = find_channel_axis(shape, result.settings.get("channel_axis"))
+    axis = ImageLayout.of(shape, result.settings.get("channel_axis")).channel_axis
     pair = pair[..., None] if len(shape) == 2 else np.moveaxis(pair, (axis or 0) + 1, -1)
     if pair.shape[-1] not in (1, 3):
         return None

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from feint.core.arrays import Data, Precision, as_stored, as_tensor, like, samples
+from feint.core.images import ImageLayout
 from feint.errors import InputError
 from feint.threats.balls import BALLS
 from feint.threats.norms import Pixels, Threat
@@ -43,6 +44,7 @@ class TableSpace(Space):
         frame = frames.as_frame(x, "x")
         self.x = x if frames.is_frame(x) else samples(x)
         self.shape, self.channel_axis = frame.shape[1:], None
+        self.layout = ImageLayout.of(self.shape)
         self.dtype = torch.float64 if frames.is_frame(x) else as_tensor(self.x[:1]).dtype
         self.levels, self.whole, self.ball = 1, False, BALLS[threat.name]
         if frames.is_frame(x):
