@@ -9,10 +9,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, PolynomialFeatures, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
-from feint.poison.lesson import Lesson
-from feint.poison.linear import weights_of
+from feint.poison.implicit import weights_of
+from feint.poison.svm_attack.loss import Labelled, ValidationLoss
 from feint.poison.tables import Table
-from feint.poison.victim import Labelled, Victim
+from feint.poison.teaching.problem import TeachingProblem
 
 EXACT = {"tol": 1e-11}
 LIBLINEAR = {"tol": 1e-11, "max_iter": 10**6, "random_state": 0}
@@ -50,7 +50,7 @@ def split(rows, size):
 
 def victim_of(estimator, train, validation, signs):
     clean = clone(estimator).fit(train.x, train.labels(np.arange(2)))
-    victim = Victim(clean, Table.of(train.x, "x"), train, validation, len(signs))
+    victim = ValidationLoss(clean, Table.of(train.x, "x"), train, validation, len(signs))
     victim.begin(signs)
     return victim
 
@@ -120,11 +120,13 @@ LEARNERS = [
 @pytest.mark.parametrize(("learner", "data", "change"), LEARNERS, ids=lambda v: name(v)[:60])
 def test_the_weights_jacobian_matches_real_retraining(learner, data, change, scaled):
     (x, y), rng = data, np.random.default_rng(1)
-    lesson = Lesson(learner, x, y, 0 * weights_of(clone(learner).fit(x, y)), change, scaled, 0)
-    jacobian = lesson.jacobian(lesson.attempt(x, y))
+    problem = TeachingProblem(
+        learner, x, y, 0 * weights_of(clone(learner).fit(x, y)), change, scaled, 0
+    )
+    jacobian = problem.jacobian(problem.attempt(x, y))
     step_x = 1e-4 * rng.normal(size=x.shape) * (change != "responses")
     step_y = 0 if change == "features" else 1e-4 * rng.normal(size=y.shape)
-    ends = [lesson.attempt(x + sign * step_x, y + sign * step_y).miss for sign in (1, -1)]
+    ends = [problem.attempt(x + sign * step_x, y + sign * step_y).miss for sign in (1, -1)]
     difference = (ends[0] - ends[1]) / 2
     predicted = jacobian.times(
         step_x, step_y if change == "features" else step_y.reshape(len(x), -1)

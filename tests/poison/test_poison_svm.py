@@ -17,7 +17,7 @@ from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
 from feint import InputError, load, poison, save
-from feint.poison import victim
+from feint.poison.svm_attack import loss as validation_loss
 
 QUICK = {"starts": 2, "steps": 12}
 LINEAR = SVC(kernel="linear")
@@ -142,7 +142,7 @@ def test_float32_poison_stays_within_bounds_that_float32_cannot_hold():
 def test_large_sets_fit_the_scaler_once_and_are_still_judged_exactly(monkeypatch):
     estimator = make_pipeline(StandardScaler(), SVC())
     exact = poison.svm(estimator, **sets(), **QUICK)
-    monkeypatch.setattr(victim, "_REFIT_WORK", 0)
+    monkeypatch.setattr(validation_loss, "_REFIT_WORK", 0)
     result = poison.svm(estimator, **sets(), **QUICK)
     model = retrained(estimator, sets()["train"], result.x, result.y)
     assert result.history["loss"].iloc[-1] == pytest.approx(hinge(model, *sets()["validation"]))

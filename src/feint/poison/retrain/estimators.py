@@ -10,11 +10,17 @@ import sklearn
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
-from sklearn.utils.class_weight import compute_sample_weight
 
 from feint import __version__
 from feint.core.eval_mode import seeded
+from feint.core.findings import Finding
 from feint.errors import InputError
+
+_UNCONVERGED = Finding(
+    "estimator_not_converged",
+    "The estimator stops before it converges, and the attack's gradients assume that it does, so a "
+    "stronger attack may exist. Scale the features or raise max_iter.",
+)
 
 
 def unpack(estimator: Any) -> tuple[list[Any], Any]:
@@ -24,24 +30,6 @@ def unpack(estimator: Any) -> tuple[list[Any], Any]:
     *steps, last = (step for _, step in estimator.steps)
     inner, last = unpack(last)
     return [step for step in steps if step not in (None, "passthrough")] + inner, last
-
-
-def unsupported(learner: Any, supported: str) -> InputError:
-    if isinstance(learner, type):
-        return InputError(f"estimator is the class {learner.__name__}; pass an instance of it.")
-    searched = " Pass the search's best_estimator_." if hasattr(learner, "cv") else ""
-    return InputError(
-        f"estimator must be {supported}, not a {type(learner).__name__}. Poisoning differentiates "
-        f"through training, so it has to know what the learner minimises.{searched}"
-    )
-
-
-def row_costs(learner: Any, labels: np.ndarray) -> np.ndarray:
-    """The weight of each row's loss in the learner's objective: C times its class's weight."""
-    cost = getattr(learner, "C", 1.0)
-    weights = getattr(learner, "class_weight", None)
-    shares = np.ones(len(labels)) if weights is None else compute_sample_weight(weights, labels)
-    return shares * (cost if np.isfinite(cost) else 1.0)
 
 
 @contextmanager
@@ -54,7 +42,7 @@ def searching(seed: int) -> Iterator[None]:
 
 
 class Retrainer:
-    """Fits fresh clones with the user's own settings. Every reported figure comes from these."""
+    """Fits fresh clones with the user's own settings."""
 
     def __init__(self, estimator: Any, seed: int) -> None:
         self._estimator, self._seed = estimator, seed
@@ -75,13 +63,8 @@ class Retrainer:
         return model
 
     @property
-    def findings(self) -> list[str]:
-        if self._converged:
-            return []
-        return [
-            "The estimator stops before it converges, and the attack's gradients assume that it "
-            "does, so a stronger attack may exist. Scale the features or raise max_iter."
-        ]
+    def findings(self) -> list[Finding]:
+        return [] if self._converged else [_UNCONVERGED]
 
     def settings(self, **options: Any) -> dict[str, Any]:
         return {

@@ -12,13 +12,13 @@ from feint.core import checks
 from feint.core.locking import synchronized
 from feint.core.progress import Progress
 from feint.errors import InputError
-from feint.poison.ascent import Box, Climb, ascend, start_signs
-from feint.poison.estimators import Retrainer, searching, unpack, unsupported
-from feint.poison.kernels import KERNELS
-from feint.poison.linear import Objective
-from feint.poison.svm_outcome import PoisonedSVM
+from feint.poison.implicit import TrainingObjective, unsupported
+from feint.poison.retrain.estimators import Retrainer, searching, unpack
+from feint.poison.svm_attack.ascent import Bounds, Climb, ascend, start_signs
+from feint.poison.svm_attack.loss import Labelled, ValidationLoss
+from feint.poison.svm_attack.outcome import PoisonedSVM
+from feint.poison.svm_attack.solvers import KERNELS
 from feint.poison.tables import Table, flat_labels, labels_like, pair
-from feint.poison.victim import Labelled, Victim
 from feint.search.result import Cost
 from feint.threats.norms import Linf, Pixels
 from feint.threats.tabular.columns import Columns
@@ -77,7 +77,7 @@ def svm(
     clean_set = _labelled("train", train, table, classes)
     own_set = _labelled("validation", validation, table, classes)
     test_set = own_set if test is None else _labelled("test", test, table, classes)
-    box, rng = _box(table, domain), np.random.default_rng(seed)
+    bounds, rng = _bounds(table, domain), np.random.default_rng(seed)
     retrainer = Retrainer(estimator, seed)
 
     def retrain(rows: Labelled) -> Any:
@@ -88,24 +88,24 @@ def svm(
 
     clean = retrain(clean_set)
     with searching(seed), Progress(starts + 1, progress) as bar:
-        victim, climbs = Victim(clean, table, clean_set, own_set, points), []
+        loss, climbs = ValidationLoss(clean, table, clean_set, own_set, points), []
         known = clean_set + own_set
         for start, signs in enumerate(start_signs(starts, points, rng)):
             bar.block(slice(start, start + 1), 0, 1)
             bar.stage(f"Start {start + 1} of {starts}", 1)
-            climb = ascend(victim, known, signs, box, steps, rng, bar.advance)
+            climb = ascend(loss, known, signs, bounds, steps, rng, bar.advance)
             climb.best = Labelled(table.rounded(climb.best.x), signs)
-            climbs.append((victim.retrain(climb.best.x)[0], climb))
+            climbs.append((loss.retrain(climb.best.x)[0], climb))
         climb = max(climbs, key=lambda entry: entry[0])[1]
         poison = climb.best
         model = retrain(clean_set + poison)
-        plane = _plane(victim, climb, box, table, clean_set, clean, model) if climb.path else {}
+        plane = _plane(loss, climb, bounds, table, clean_set, clean, model) if climb.path else {}
     climb.history[-1] = damage(model, own_set)
     clean_error, error = damage(clean)[1], damage(model)[1]
     flip_errors = [damage(retrain(rows))[1] for rows in _random_flips(clean_set, points, rng)]
 
     findings = retrainer.findings
-    if (box.clip(clean_set.x) != clean_set.x).any(1).mean() > 0.5:
+    if (bounds.clip(clean_set.x) != clean_set.x).any(1).mean() > 0.5:
         findings.append(
             f"Most training rows lie outside the domain: they range from {clean_set.x.min():.4g} "
             f"to {clean_set.x.max():.4g}. Check that the domain is in the data's units."
@@ -134,14 +134,14 @@ def svm(
         held_out=test is not None,
         **plane,
         findings=findings,
-        cost=Cost(victim.fits + retrainer.fits, victim.gradients, time.monotonic() - began),
-        settings=retrainer.settings(**options, domain=box.as_json()),
+        cost=Cost(loss.fits + retrainer.fits, loss.gradients, time.monotonic() - began),
+        settings=retrainer.settings(**options, domain=bounds.as_json()),
     )
 
 
 def _check_learner(learner: Any) -> None:
     if type(learner) is LinearSVC:
-        Objective.of(learner)
+        TrainingObjective.of(learner)
     elif type(learner) is not SVC:
         raise unsupported(
             learner, "scikit-learn's SVC or LinearSVC, or a pipeline that ends in one"
@@ -175,7 +175,7 @@ def _labelled(name: str, data: Any, table: Table, classes: np.ndarray) -> Labell
     return Labelled(values, np.array([signs[label] for label in labels]))
 
 
-def _box(table: Table, domain: Any) -> Box:
+def _bounds(table: Table, domain: Any) -> Bounds:
     x = table.values
     domain = Linf(domain=domain).domain
     if isinstance(domain, Pixels | Columns):
@@ -183,7 +183,7 @@ def _box(table: Table, domain: Any) -> Box:
             "domain must be (low, high) here, as numbers or per feature: (0, 255) for uint8 images."
         )
     if not isinstance(domain, tuple):
-        return Box.around(x, x.min(0), x.max(0))
+        return Bounds.around(x, x.min(0), x.max(0))
     shape = table.template.shape[1:]
     try:
         low, high = table.inwards(*(np.broadcast_to(end, shape).ravel() for end in domain))
@@ -195,7 +195,7 @@ def _box(table: Table, domain: Any) -> Box:
         raise InputError(
             f"The domain holds no value that {table.names[(low > high).argmax()]} can take."
         )
-    return Box.around(x, low, high)
+    return Bounds.around(x, low, high)
 
 
 def _random_flips(train: Labelled, points: int, rng: np.random.Generator) -> list[Labelled]:
@@ -211,13 +211,19 @@ def _random_flips(train: Labelled, points: int, rng: np.random.Generator) -> lis
 
 
 def _plane(
-    victim: Victim, climb: Climb, box: Box, table: Table, train: Labelled, clean: Any, model: Any
+    loss: ValidationLoss,
+    climb: Climb,
+    bounds: Bounds,
+    table: Table,
+    train: Labelled,
+    clean: Any,
+    model: Any,
 ) -> dict[str, Any]:
     """What the picture of two features needs: the loss as the first point moves, and scores."""
     path, poison = np.array(climb.path), climb.best
     seen = np.vstack([train.x, *path])
-    low = np.where(np.isfinite(box.low), box.low, seen.min(0))
-    high = np.where(np.isfinite(box.high), box.high, seen.max(0))
+    low = np.where(np.isfinite(bounds.low), bounds.low, seen.min(0))
+    high = np.where(np.isfinite(bounds.high), bounds.high, seen.max(0))
 
     def over(low: np.ndarray, high: np.ndarray, size: int, measure: Callable) -> pd.DataFrame:
         across, up = np.linspace(low, high, size).T
@@ -226,8 +232,8 @@ def _plane(
         return pd.DataFrame(np.reshape(measure(places), (size, size)), index, columns)
 
     def losses(places: np.ndarray) -> list[float]:
-        victim.begin(poison.signs)
-        return [victim.retrain(np.vstack([place, poison.x[1:]]))[0] for place in places]
+        loss.begin(poison.signs)
+        return [loss.retrain(np.vstack([place, poison.x[1:]]))[0] for place in places]
 
     view = np.minimum(low, seen.min(0)), np.maximum(high, seen.max(0)), _BOUNDARY
     return {

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from feint.core import checks
 from feint.core.arrays import Data, as_array
 from feint.core.outcome import Outcome
-from feint.poison import collision_plot
+from feint.poison.collision.plot import draw
 from feint.poison.display import counted, share
 from feint.search.privacy import keeping, require_examples
 from feint.search.result import Cost
@@ -83,7 +84,7 @@ class Collision(Outcome):
 
     @property
     def verdict(self) -> str:
-        each = counted(len(self.y) // self._target_count, "poison")
+        each = counted(len(self.target_index) // self._target_count, "poison")
         if self.prediction is None:
             return (
                 f"With {each} for each of {counted(self._target_count, 'target')}, the mean "
@@ -133,7 +134,18 @@ class Collision(Outcome):
     def plot(self, count: int = 5) -> Figure:
         """Base, poison and target for up to `count` poisons, and their places in feature space."""
         require_examples(self, "the plot")
-        return collision_plot.draw(self, count)
+        checks.integer("count", count)
+        rows = np.unique(np.linspace(0, len(self.x) - 1, count).round().astype(int))
+        aims = self.target_index[rows]
+        shown = [as_array(x) for x in (self.bases[rows], self.x[rows], self.targets[aims])]
+        titles, captions = [], []
+        if self.y is not None:
+            titles = [f"labelled {label}" for label in as_array(self.y)[rows]]
+        if self.prediction is not None:
+            changes = zip(self.clean_prediction[aims], self.prediction[aims], strict=True)
+            captions = [f"{before} \N{RIGHTWARDS ARROW} {after}" for before, after in changes]
+        columns = [list(samples) for samples in zip(*shown, strict=True)]
+        return draw(columns, titles, captions, self.places, self.settings["channel_axis"])
 
     @property
     def _target_count(self) -> int:

@@ -15,8 +15,8 @@ from torch.nn import functional
 from feint.core.arrays import Data
 from feint.core.eval_mode import seeded
 from feint.errors import InputError
-from feint.poison.estimators import searching
 from feint.poison.features import Features
+from feint.poison.retrain.estimators import searching
 
 _C = 1e5  # for features whose distance from their mean is 1 in the mean square
 _RULED_OUT = -1e4

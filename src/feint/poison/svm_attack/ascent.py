@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from feint.poison.victim import Labelled, Victim
+from feint.poison.svm_attack.loss import Labelled, ValidationLoss
 
 _FIRST_STEP, _LAST_STEP = 0.08, 0.002
 _PATIENCE, _HALVINGS, _PROGRESS = 10, 6, 0.003
@@ -13,7 +13,7 @@ _DRAWS = 8
 
 
 @dataclass(frozen=True)
-class Box:
+class Bounds:
     """Where poison may lie. `width` is the length that each feature's steps are measured in."""
 
     low: np.ndarray
@@ -21,7 +21,7 @@ class Box:
     width: np.ndarray
 
     @classmethod
-    def around(cls, x: np.ndarray, low: np.ndarray, high: np.ndarray) -> "Box":
+    def around(cls, x: np.ndarray, low: np.ndarray, high: np.ndarray) -> "Bounds":
         return cls(low, high, np.where(np.isfinite(high - low), high - low, np.ptp(x, axis=0)))
 
     def as_json(self) -> list[list[float | None]]:
@@ -53,10 +53,10 @@ def start_signs(starts: int, points: int, rng: np.random.Generator) -> Iterator[
 
 
 def ascend(
-    victim: Victim,
+    loss: ValidationLoss,
     known: Labelled,
     signs: np.ndarray,
-    box: Box,
+    bounds: Bounds,
     steps: int,
     rng: np.random.Generator,
     advance: Callable[[float], None],
@@ -71,15 +71,15 @@ def ascend(
 
     def flipped(signs: np.ndarray) -> np.ndarray:
         rows = [rng.choice(np.flatnonzero(known.signs != sign)) for sign in signs]
-        return box.clip(known.x[rows])
+        return bounds.clip(known.x[rows])
 
-    victim.begin(signs)
-    x = max((flipped(signs) for _ in range(_DRAWS)), key=lambda x: victim.retrain(x)[0])
+    loss.begin(signs)
+    x = max((flipped(signs) for _ in range(_DRAWS)), key=lambda x: loss.retrain(x)[0])
     best, mark, waited, halvings = 0, -np.inf, 0, 0
     climb = Climb(Labelled(x, signs))
-    lengths = np.linspace(_FIRST_STEP, _LAST_STEP, steps) * np.sqrt(np.count_nonzero(box.width))
+    lengths = np.linspace(_FIRST_STEP, _LAST_STEP, steps) * np.sqrt(np.count_nonzero(bounds.width))
     for step in range(steps + 1):
-        climb.history.append(victim.retrain(x))
+        climb.history.append(loss.retrain(x))
         if x.shape[1] == 2:
             climb.path.append(x)
         if climb.history[step][0] > climb.history[best][0]:
@@ -90,13 +90,13 @@ def ascend(
             mark, waited = climb.history[step][0] * (1 + _PROGRESS), 0
         elif (waited := waited + 1) % _PATIENCE == 0:
             halvings, lengths = halvings + 1, lengths / 2
-        gradient = victim.gradient() * box.width
+        gradient = loss.gradient() * bounds.width
         idle = ~gradient.any(1)
-        gradient[np.where(gradient > 0, x >= box.high, x <= box.low)] = 0
+        gradient[np.where(gradient > 0, x >= bounds.high, x <= bounds.low)] = 0
         if not (gradient.any() or idle.any()):
             break
         sizes = np.linalg.norm(gradient, axis=1, keepdims=True)
-        x = box.clip(x + lengths[step] * box.width * gradient / np.where(sizes > 0, sizes, 1))
+        x = bounds.clip(x + lengths[step] * bounds.width * gradient / np.where(sizes > 0, sizes, 1))
         if idle.any():
             x[idle] = flipped(signs[idle])
         advance(1 / steps)

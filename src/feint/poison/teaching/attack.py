@@ -15,12 +15,12 @@ from feint.core.arrays import as_array
 from feint.core.locking import synchronized
 from feint.core.progress import Progress
 from feint.errors import InputError
-from feint.poison.estimators import Retrainer, searching, unpack
-from feint.poison.lesson import Attempt, Lesson
-from feint.poison.linear import Objective, weights_of
+from feint.poison.implicit import TrainingObjective, weights_of
+from feint.poison.retrain.estimators import Retrainer, searching, unpack
 from feint.poison.tables import Table, flat_labels
-from feint.poison.teaching_outcome import Teaching
-from feint.poison.teaching_steps import search
+from feint.poison.teaching.outcome import Teaching
+from feint.poison.teaching.problem import Attempt, TeachingProblem
+from feint.poison.teaching.search import search
 from feint.search.result import Cost
 
 _WEIGHTS, _ENTRIES = 4096, 2**27
@@ -73,7 +73,7 @@ def teach(
     if tradeoff is not None:
         checks.positive("tradeoff", tradeoff, or_zero=True)
     transformers, learner = unpack(estimator)
-    objective, table = Objective.of(learner), Table.of(x, "x")
+    objective, table = TrainingObjective.of(learner), Table.of(x, "x")
     if [type(step) for step in transformers] not in ([], [StandardScaler]):
         raise InputError(
             "teach takes a pipeline only if a StandardScaler is its one transformer. Transform x "
@@ -88,24 +88,24 @@ def teach(
     def scaled(values: np.ndarray) -> np.ndarray:
         return np.asarray(scalers[0].transform(table.named(values))) if scalers else values
 
-    lesson = Lesson(
+    problem = TeachingProblem(
         _capped(learner, clean), scaled(table.values), labels, target, change, bool(scalers), seed
     )
     with searching(seed), Progress(1, progress) as bar:
-        path = search(lesson, lesson.judge(lesson.x, labels, clean), tradeoff or 0.0, steps, bar)
+        path = search(problem, problem.judge(problem.x, labels, clean), tradeoff or 0.0, steps, bar)
 
     values = table.values
     if change != "responses":
         units = scalers[0].scale_ if scalers and scalers[0].with_std else 1
         table = table.fractional()
-        values = table.rounded(values + (path[-1].x - lesson.x) * units)
+        values = table.rounded(values + (path[-1].x - problem.x) * units)
     if responses is not None:
         labels = responses.rounded(path[-1].y.reshape(len(values), -1)).reshape(labels.shape)
     model = retrainer(table.feed(values), labels.copy())
-    path[-1] = lesson.judge(scaled(values), labels, unpack(model)[1])
-    moves = path[-1].x - lesson.x
+    path[-1] = problem.judge(scaled(values), labels, unpack(model)[1])
+    moves = path[-1].x - problem.x
     if responses is not None:
-        moves = np.column_stack([moves, labels - lesson.y])
+        moves = np.column_stack([moves, labels - problem.y])
     return Teaching(
         x=table.restore(values),
         y=copy.deepcopy(y)
@@ -119,7 +119,7 @@ def teach(
         row_changes=np.linalg.norm(moves, axis=1),
         findings=retrainer.findings + _shortfall(path, tradeoff),
         cost=Cost(
-            lesson.retrainer.fits + retrainer.fits, lesson.gradients, time.monotonic() - began
+            problem.retrainer.fits + retrainer.fits, problem.gradients, time.monotonic() - began
         ),
         settings=retrainer.settings(
             tradeoff=tradeoff and float(tradeoff), change=change, steps=int(steps)
@@ -135,7 +135,7 @@ def _capped(learner: Any, clean: Any) -> Any:
 
 
 def _outputs(
-    y: Any, count: int, objective: Objective, change: str
+    y: Any, count: int, objective: TrainingObjective, change: str
 ) -> tuple[np.ndarray, Table | None]:
     """y as the learner takes it, and its table if it may change."""
     if objective.loss != "squared":
@@ -152,7 +152,7 @@ def _outputs(
     return values, None if change == "features" else table
 
 
-def _check_size(x: np.ndarray, y: np.ndarray, objective: Objective) -> None:
+def _check_size(x: np.ndarray, y: np.ndarray, objective: TrainingObjective) -> None:
     outputs = y[0].size if objective.loss == "squared" else len(np.unique(y))
     if objective.loss != "squared" and outputs == 2:
         outputs = 1
@@ -170,7 +170,7 @@ def _check_size(x: np.ndarray, y: np.ndarray, objective: Objective) -> None:
 
 
 def _target(
-    weights: Any, intercept: Any, clean: Any, table: Table, objective: Objective
+    weights: Any, intercept: Any, clean: Any, table: Table, objective: TrainingObjective
 ) -> np.ndarray:
     """The wanted weights with the intercept last, which is NaN if any will do."""
     if isinstance(weights, pd.Series) and table.columns is not None:

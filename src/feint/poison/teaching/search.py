@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import brentq
 
 from feint.core.progress import Progress
-from feint.poison.lesson import Attempt, Lesson
-from feint.poison.linear import hinge_duals
+from feint.poison.implicit import hinge_duals
+from feint.poison.teaching.problem import Attempt, TeachingProblem
 
 _REACHED = 1e-4
 _HALVINGS = 8
@@ -17,7 +17,7 @@ _COOLING = 1e-7  # Below this share of its first price, change follows the solve
 
 
 def search(
-    lesson: Lesson, clean: Attempt, tradeoff: float, steps: int, bar: Progress
+    problem: TeachingProblem, clean: Attempt, tradeoff: float, steps: int, bar: Progress
 ) -> list[Attempt]:
     """The attempts that lead from the clean set to the best one."""
     path = [clean]
@@ -33,18 +33,20 @@ def search(
     if not clean.distance:
         return path
     # The problem is not convex, so the whole way is tried even where its first step does not pay.
-    if lesson.objective.loss == "hinge":
-        follow("Closing the gap", 0.7, close_gap(lesson, clean, steps))
+    if problem.objective.loss == "hinge":
+        follow("Closing the gap", 0.7, close_gap(problem, clean, steps))
     elif tradeoff:
-        follow("Going all the way", 0.5, descend(lesson, clean, 0.0, steps))
+        follow("Going all the way", 0.5, gauss_newton(problem, clean, 0.0, steps))
     del path[1 + int(np.argmin([at.objective(tradeoff) for at in path])) :]
-    follow("Descending", 0.7, descend(lesson, path[-1], tradeoff, steps))
+    follow("Descending", 0.7, gauss_newton(problem, path[-1], tradeoff, steps))
     if not tradeoff:
-        follow("Correcting", 1, correct(lesson, path[-1], _REACHED * clean.distance, steps))
+        follow("Correcting", 1, correct(problem, path[-1], _REACHED * clean.distance, steps))
     return path
 
 
-def descend(lesson: Lesson, at: Attempt, tradeoff: float, steps: int) -> Iterator[Attempt]:
+def gauss_newton(
+    problem: TeachingProblem, at: Attempt, tradeoff: float, steps: int
+) -> Iterator[Attempt]:
     """Descends through training, retraining at each step (Mei and Zhu, 2015).
 
     The paper takes gradient steps. These are Gauss-Newton steps on the same derivative J: each
@@ -56,14 +58,14 @@ def descend(lesson: Lesson, at: Attempt, tradeoff: float, steps: int) -> Iterato
     """
     share = 1.0
     for _ in range(steps):
-        jacobian = lesson.jacobian(at)
-        moved_x = at.x - lesson.x
-        moved_y = (at.y - lesson.y).reshape(len(at.y), -1) if jacobian.responses else 0.0
+        jacobian = problem.jacobian(at)
+        moved_x = at.x - problem.x
+        moved_y = (at.y - problem.y).reshape(len(at.y), -1) if jacobian.responses else 0.0
         miss = at.miss - jacobian.times(moved_x, moved_y)
         mix, price = _linear_optimum(jacobian.gram(), miss, tradeoff)
         change_x, change_y = jacobian.transposed(-mix)
         for _ in range(_HALVINGS):
-            trial = _moved(lesson, at, share * (change_x - moved_x), share * (change_y - moved_y))
+            trial = _moved(problem, at, share * (change_x - moved_x), share * (change_y - moved_y))
             if (gain := at.objective(price) - trial.objective(price)) > 0:
                 break
             share /= 2
@@ -75,7 +77,7 @@ def descend(lesson: Lesson, at: Attempt, tradeoff: float, steps: int) -> Iterato
         share = min(2 * share, 1.0)
 
 
-def correct(lesson: Lesson, at: Attempt, enough: float, steps: int) -> Iterator[Attempt]:
+def correct(problem: TeachingProblem, at: Attempt, enough: float, steps: int) -> Iterator[Attempt]:
     """Closes the distance that is left because the learner's solver stops early.
 
     Such a solver barely moves along the objective's flat directions, as if its ridge were
@@ -83,13 +85,13 @@ def correct(lesson: Lesson, at: Attempt, enough: float, steps: int) -> Iterator[
     """
 
     def trials(at: Attempt) -> Iterator[Attempt]:
-        for stiffness in _STIFFNESS if lesson.objective.loss == "logistic" else _STIFFNESS[:1]:
-            jacobian = lesson.jacobian(at, stiffness * lesson.costs.mean())
+        for stiffness in _STIFFNESS if problem.objective.loss == "logistic" else _STIFFNESS[:1]:
+            jacobian = problem.jacobian(at, stiffness * problem.costs.mean())
             change_x, change_y = jacobian.transposed(
                 -_linear_optimum(jacobian.gram(), at.miss, 0)[0]
             )
             for share in (1, 1 / 2, 1 / 4, 1 / 16):
-                yield _moved(lesson, at, share * change_x, share * change_y)
+                yield _moved(problem, at, share * change_x, share * change_y)
 
     for _ in range(steps):
         if at.distance <= enough:
@@ -100,9 +102,9 @@ def correct(lesson: Lesson, at: Attempt, enough: float, steps: int) -> Iterator[
         yield (at := best)
 
 
-def _moved(lesson: Lesson, at: Attempt, change_x: Any, change_y: Any) -> Attempt:
+def _moved(problem: TeachingProblem, at: Attempt, change_x: Any, change_y: Any) -> Attempt:
     y = at.y + change_y.reshape(at.y.shape) if np.ndim(change_y) else at.y
-    return lesson.attempt(at.x + change_x, y)
+    return problem.attempt(at.x + change_x, y)
 
 
 def _linear_optimum(
@@ -131,7 +133,7 @@ def _linear_optimum(
     return axes[:, movable] @ mixes[best], price
 
 
-def close_gap(lesson: Lesson, at: Attempt, steps: int) -> Iterator[Attempt]:
+def close_gap(problem: TeachingProblem, at: Attempt, steps: int) -> Iterator[Attempt]:
     """Leads a hinge-loss SVM to the target, where its derivative holds only up to the next kink.
 
     w* is trained on D exactly when some duals a close the duality gap,
@@ -141,31 +143,31 @@ def close_gap(lesson: Lesson, at: Attempt, steps: int) -> Iterator[Attempt]:
     where m_i is row i's margin under w*. The gap is convex in a, where retraining minimises it,
     and in D. This alternates between them, at an ever lower price of change.
     """
-    signs = np.where(lesson.y == at.model.classes_[1], 1.0, -1.0)
-    weights, enough = lesson.target[0, :-1], _REACHED * at.distance
-    duals = hinge_duals(lesson.objective, at.model, at.x, signs, lesson.costs)
+    signs = np.where(problem.y == at.model.classes_[1], 1.0, -1.0)
+    weights, enough = problem.target[0, :-1], _REACHED * at.distance
+    duals = hinge_duals(problem.objective, at.model, at.x, signs, problem.costs)
     # At this price, no row's margin moves by much more than 1/30.
     price = 30 * (weights @ weights) * np.abs(duals).max()
     for _ in range(steps if price else 0):
-        yield (at := lesson.attempt(_narrowest_gap(lesson, signs, duals, price), lesson.y))
+        yield (at := problem.attempt(_narrowest_gap(problem, signs, duals, price), problem.y))
         if not enough < at.distance < np.inf:
             return
-        duals = hinge_duals(lesson.objective, at.model, at.x, signs, lesson.costs)
+        duals = hinge_duals(problem.objective, at.model, at.x, signs, problem.costs)
         price *= _COOLING ** (1 / steps)
 
 
 def _narrowest_gap(
-    lesson: Lesson, signs: np.ndarray, duals: np.ndarray, price: float
+    problem: TeachingProblem, signs: np.ndarray, duals: np.ndarray, price: float
 ) -> np.ndarray:
     """The x that minimises the gap plus price/2 ||x - x0||^2, for given duals.
 
     Across w*, rows move in proportion to their duals. Along it, each moves towards the margin as
     far as its pull allows, and the pulls share one unknown.
     """
-    weights, intercept = lesson.target[0, :-1], lesson.target[0, -1]
-    length, sizes, scores = weights @ weights, np.abs(duals), lesson.x @ weights
-    missing = weights - duals @ lesson.x
-    along, spans = missing @ weights, length * lesson.costs / price
+    weights, intercept = problem.target[0, :-1], problem.target[0, -1]
+    length, sizes, scores = weights @ weights, np.abs(duals), problem.x @ weights
+    missing = weights - duals @ problem.x
+    along, spans = missing @ weights, length * problem.costs / price
 
     def margin_moves(intercept: float) -> tuple[np.ndarray, float]:
         shortfalls = 1 - signs * (scores + intercept)
@@ -179,15 +181,15 @@ def _narrowest_gap(
 
     def intercept_slope(intercept: float) -> float:
         moves, left = margin_moves(intercept)
-        own = lesson.objective.intercept_ridge * intercept - duals.sum()
+        own = problem.objective.intercept_ridge * intercept - duals.sum()
         return own - signs @ (price * moves - left * sizes) / length
 
     if np.isnan(intercept):
-        fixed = np.isinf(lesson.objective.intercept_ridge)
+        fixed = np.isinf(problem.objective.intercept_ridge)
         intercept = 0.0 if fixed else _root(intercept_slope, 1 + np.abs(scores).max())
     across = (missing - along / length * weights) / (duals @ duals + price)
     moves = margin_moves(intercept)[0]
-    return lesson.x + np.outer(signs * moves, weights / length) + np.outer(duals, across)
+    return problem.x + np.outer(signs * moves, weights / length) + np.outer(duals, across)
 
 
 def _root(rising: Callable[[float], float], reach: float) -> float:

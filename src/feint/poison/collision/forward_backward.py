@@ -14,8 +14,8 @@ _LEAST_STEP, _MOST_STEP = 0.01, 0.2  # per feature, in widths of the domain
 _GROWTH, _SHRINKAGE = 1.1, 0.7
 
 
-def collide(
-    gradient: Callable[[Tensor], tuple[Tensor, Tensor]],
+def forward_backward(
+    loss_and_gradient: Callable[[Tensor], tuple[Tensor, Tensor]],
     region: Region,
     anchor: Tensor,
     beta: Tensor,
@@ -34,7 +34,7 @@ def collide(
     when it rises, under an envelope that falls linearly.
 
     Args:
-        gradient: Gives the first term and its gradient, for flattened samples.
+        loss_and_gradient: Gives the first term and its gradient, for flattened samples.
         anchor: b less the base: 0, or the watermark.
         beta: A column with an entry per sample.
 
@@ -48,7 +48,7 @@ def collide(
     # Only in a box is the nearest point the same when features take steps of different sizes.
     in_box = region.radius is None or isinstance(region.ball, LinfBall)
     for step in range(steps + 1):
-        loss, slope = gradient(region.origin + delta)
+        loss, gradient = loss_and_gradient(region.origin + delta)
         distances.append(loss.sqrt())
         objective = loss[:, None] + beta * (delta - anchor).square().sum(1, keepdim=True)
         better = objective < least
@@ -58,9 +58,9 @@ def collide(
         length *= torch.where(objective < previous, _GROWTH, _SHRINKAGE)
         length, previous = length.clamp(_LEAST_STEP, _MOST_STEP), objective
 
-        unit = peak_of_one(slope * (region.high > region.low))
+        unit = peak_of_one(gradient * (region.high > region.low))
         unit /= unit.square().mean(1, keepdim=True).sqrt().clamp(min=1e-9)
-        steepness = (slope * unit).mean(1, keepdim=True).clamp(min=1e-30)
+        steepness = (gradient * unit).mean(1, keepdim=True).clamp(min=1e-30)
         rate = length * region.width * (1 - step / steps)
         if in_box:
             power.lerp_(unit.square(), 1 - _DECAY)

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from feint.core.arrays import Data, as_array, first_row, samples
 from feint.errors import InputError
-from feint.poison import retraining
 from feint.poison.features import Features
-from feint.poison.retraining import Examples, LastLayer
+from feint.poison.retrain import networks as retraining
+from feint.poison.retrain.networks import Examples, LastLayer
 from feint.poison.tables import pair
 from feint.search.goal import Labels
 
@@ -41,7 +41,7 @@ def shaped_like(name: str, x: Any, shape: tuple[int, ...]) -> Data:
     return x
 
 
-class Trial:
+class RetrainingJudge:
     """The victim's training and test sets, and the model that it gets without poison.
 
     Attributes:

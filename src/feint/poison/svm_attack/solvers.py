@@ -4,6 +4,7 @@ Both kinds work on one matrix z: the training rows, whose last few are the poiso
 validation rows. They train on the rows near the margin, and check that the rest lie beyond it.
 """
 
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
@@ -11,15 +12,55 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.svm import SVC
 
-from feint.poison.kernels import Kernel, solve_on_margin
-from feint.poison.linear import Objective, differentiate, weights_of
+from feint.poison.implicit import TrainingObjective, differentiate, solve_on_margin, weights_of
 
+KERNELS = ("linear", "rbf", "poly")
 _NEAR = 1.1
 _TOLERANCE = 1e-6
 _BOLD_ROUNDS, _LEAST_SOLVES = 3, 40
 
 
-class KernelMachine:
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    gamma: float
+    degree: int
+    coef0: float
+
+    @classmethod
+    def of(cls, svc: Any, x: np.ndarray) -> "Kernel":
+        """The kernel that an SVC uses when it is trained on x."""
+        gamma = svc.gamma
+        if gamma == "auto":
+            gamma = 1 / x.shape[1]
+        elif gamma == "scale":
+            gamma = 1 / (x.shape[1] * x.var() or 1.0)
+        return cls(svc.kernel, gamma, svc.degree, svc.coef0)
+
+    def __call__(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        products = left @ right.T
+        if self.name == "linear":
+            return products
+        if self.name == "poly":
+            return (self.gamma * products + self.coef0) ** self.degree
+        products -= np.einsum("ij,ij->i", left, left)[:, None] / 2
+        products -= np.einsum("ij,ij->i", right, right) / 2
+        products *= 2 * self.gamma
+        return np.exp(products, out=products)
+
+    def gradient(self, left: np.ndarray, right: np.ndarray, mix: np.ndarray) -> np.ndarray:
+        """The gradient of sum_j mix_j K(x, right_j) at each row x of `left`."""
+        if self.name == "linear":
+            return np.broadcast_to(mix @ right, left.shape)
+        right, mix = right[mix != 0], mix[mix != 0]
+        if self.name == "poly":
+            inner = (self.gamma * left @ right.T + self.coef0) ** max(self.degree - 1, 0)
+            return self.degree * self.gamma * (inner * mix) @ right
+        weighted = self(left, right) * mix
+        return 2 * self.gamma * (weighted @ right - weighted.sum(1, keepdims=True) * left)
+
+
+class DualSVM:
     """An SVC in its dual form, f(x) = sum_i a_i K(x_i, x) + b with a_i = y_i alpha_i."""
 
     def __init__(self, clean: Any, clean_z: np.ndarray, points: int) -> None:
@@ -48,40 +89,38 @@ class KernelMachine:
             near = _left_out(self._signs * self._scores[:size], self._rows)
             if not len(near):
                 return self._scores
-            self._rows, self._duals = (
-                np.append(self._rows, near),
-                np.pad(self._duals, (0, len(near))),
-            )
+            self._rows = np.append(self._rows, near)
+            self._duals = np.pad(self._duals, (0, len(near)))
             self._gram = np.vstack([self._gram, self._kernel(z[near], z)])
 
-    def gradient(self, pulls: np.ndarray, rows: Any) -> np.ndarray:
-        """The gradient of sum_k pulls_k f(z_k) by z[rows], as the SVM retrains.
+    def gradient(self, cotangent: np.ndarray, rows: Any) -> np.ndarray:
+        """The gradient of sum_k cotangent_k f(z_k) by z[rows], as the SVM retrains.
 
         The margin vectors S keep f = y, and sum a stays 0 (Biggio, Nelson and Laskov, 2012):
 
             K_SS da + db = -dK_S. a,    sum da = 0.
 
         Solving the transposed system once, for beta, serves every row and feature: the change
-        is r' dK a, where r is `pulls` less beta on S. The poison may itself be in S.
+        is r' dK a, where r is `cotangent` less beta on S. The poison may itself be in S.
         """
         duals, signs = self._duals, self._signs[self._rows]
         low, high = self._bounds()
         held = np.flatnonzero((duals > low) & (duals < high))
-        left, right = pulls.copy(), np.zeros(len(pulls))
+        left, right = cotangent.copy(), np.zeros(len(cotangent))
         right[self._rows] = duals
         if len(held):
             gram = self._gram[held]
-            beta, _ = solve_on_margin(gram[:, self._rows[held]], gram @ pulls, pulls.sum())
+            beta, _ = solve_on_margin(gram[:, self._rows[held]], gram @ cotangent, cotangent.sum())
             left[self._rows[held]] -= beta
         else:  # libsvm puts b midway between the two rows that confine it.
             slack = signs - self._scores[self._rows]
-            left[self._rows[np.where(duals < high, slack, -np.inf).argmax()]] -= pulls.sum() / 2
-            left[self._rows[np.where(duals > low, slack, np.inf).argmin()]] -= pulls.sum() / 2
+            left[self._rows[np.where(duals < high, slack, -np.inf).argmax()]] -= cotangent.sum() / 2
+            left[self._rows[np.where(duals > low, slack, np.inf).argmin()]] -= cotangent.sum() / 2
         gradient, at = np.zeros_like(self._z[rows]), self._z[rows]
         for outer, inner in ((left[rows], right), (right[rows], left)):
             if len(wanted := np.flatnonzero(outer)):
-                slope = self._kernel.slope(at[wanted], self._z, inner)
-                gradient[wanted] += outer[wanted, None] * slope
+                by_row = self._kernel.gradient(at[wanted], self._z, inner)
+                gradient[wanted] += outer[wanted, None] * by_row
         return gradient
 
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -140,11 +179,11 @@ class KernelMachine:
         return self._duals @ self._gram + solver.intercept_[0]
 
 
-class LinearMachine:
+class PrimalSVM:
     """A LinearSVC, which liblinear retrains."""
 
     def __init__(self, clean: Any, clean_z: np.ndarray, points: int) -> None:
-        self._model, self._objective = clone(clean), Objective.of(clean)
+        self._model, self._objective = clone(clean), TrainingObjective.of(clean)
         self._clean_scores = clean_z @ clean.coef_[0] + clean.intercept_
         self._poison = len(clean_z) + np.arange(points)
 
@@ -166,13 +205,13 @@ class LinearMachine:
                 return scores
             self._rows = np.append(self._rows, near)
 
-    def gradient(self, pulls: np.ndarray, rows: Any) -> np.ndarray:
+    def gradient(self, cotangent: np.ndarray, rows: Any) -> np.ndarray:
         z, used = self._z, self._rows
-        function = np.append(pulls @ z, pulls.sum())[None, :, None]
+        function = np.append(cotangent @ z, cotangent.sum())[None, :, None]
         sensitivity = differentiate(
             self._objective, self._model, z[used], self._signs[used], self._costs[used], function
         )
-        gradient = pulls[rows, None] * sensitivity.weights
+        gradient = cotangent[rows, None] * sensitivity.weights
         place = np.full(len(z), -1)
         place[used] = np.arange(len(used))
         trained = place[rows] >= 0

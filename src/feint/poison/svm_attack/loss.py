@@ -11,8 +11,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from feint.errors import InputError
-from feint.poison.estimators import row_costs, unpack
-from feint.poison.machines import KernelMachine, LinearMachine
+from feint.poison.implicit import row_costs
+from feint.poison.retrain.estimators import unpack
+from feint.poison.svm_attack.solvers import DualSVM, PrimalSVM
 from feint.poison.tables import Table
 
 _REFIT_WORK = 10**8
@@ -38,7 +39,7 @@ class Labelled:
         return float(loss), float(((scores > 0) != (self.signs > 0)).mean())
 
 
-class Victim:
+class ValidationLoss:
     """Retrains on the training set and the poison, and differentiates the validation loss.
 
     Poison also shifts what is learned before the SVM: a pipeline's transformers, and
@@ -63,7 +64,7 @@ class Victim:
         self._only_scaled = [type(step) for step in steps] == [StandardScaler]
 
         dual = isinstance(self._learner, SVC)
-        self._machine = (KernelMachine if dual else LinearMachine)(self._learner, clean_z, points)
+        self._solver = (DualSVM if dual else PrimalSVM)(self._learner, clean_z, points)
         entries = len(self._x) * (len(self._learner.support_) + points if dual else 20)
         if entries > _KERNEL_ENTRIES:
             raise InputError(
@@ -81,7 +82,7 @@ class Victim:
         """Takes the poison's classes."""
         self._signs = np.append(self._signs[: self._poison.start], signs)
         self._labels = self._learner.classes_[(self._signs > 0).astype(int)]
-        self._machine.begin(self._signs, row_costs(self._learner, self._labels))
+        self._solver.begin(self._signs, row_costs(self._learner, self._labels))
 
     def retrain(self, poison: np.ndarray) -> tuple[float, float]:
         """The validation loss and error after training with the poison."""
@@ -94,17 +95,19 @@ class Victim:
             self._z = self._transform(self._x)
         else:
             self._z[self._poison] = self._transform(poison)
-        self._scores = self._machine.train(self._z, afresh=afresh)[self._count :]
+        self._scores = self._solver.train(self._z, afresh=afresh)[self._count :]
         return self._validation.damage(self._scores)
 
     def gradient(self) -> np.ndarray:
         """The gradient of the last loss by the poison."""
         self.gradients += 1
         signs, z, poison = self._validation.signs, self._z, self._poison
-        pulls = np.append(np.zeros(self._count), -signs * (signs * self._scores < 1) / len(signs))
+        cotangent = np.append(
+            np.zeros(self._count), -signs * (signs * self._scores < 1) / len(signs)
+        )
         if not self.refits:
-            return self._through_steps(self._machine.gradient(pulls, poison))
-        by_z, trained = self._machine.gradient(pulls, slice(None)), z[: self._count]
+            return self._through_steps(self._solver.gradient(cotangent, poison))
+        by_z, trained = self._solver.gradient(cotangent, slice(None)), z[: self._count]
         if self._scales_gamma and (variance := trained.var()):
             # The kernel sees z only as z / std(z).
             stretch = np.vdot(by_z, z) / (trained.size * variance)
@@ -112,7 +115,9 @@ class Victim:
         if not self._only_scaled:
             return self._through_steps(by_z[poison])
         scaler: Any = self._steps and self._steps[0]
-        gradient = by_z[poison] - scaler.with_mean * by_z.sum(0) / self._count
+        gradient = by_z[poison]
+        if scaler.with_mean:
+            gradient = gradient - by_z.sum(0) / self._count
         if not scaler.with_std:
             return gradient
         stretch = np.einsum("ij,ij->j", by_z, z) / self._count
@@ -143,7 +148,7 @@ class Victim:
         nudges[nudges == 0] = 1e-5
         return np.array(
             [
-                (self._transform(point + np.diag(nudge)) - image) @ slope / nudge
-                for point, image, slope, nudge in zip(x, z, by_z, nudges, strict=True)
+                (self._transform(point + np.diag(nudge)) - image) @ by_image / nudge
+                for point, image, by_image, nudge in zip(x, z, by_z, nudges, strict=True)
             ]
         )

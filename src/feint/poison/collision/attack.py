@@ -18,13 +18,13 @@ from feint.core.locking import synchronized
 from feint.core.options import Options
 from feint.core.progress import Progress
 from feint.errors import InputError
-from feint.poison.collision_outcome import Collision
-from feint.poison.collision_plot import places
+from feint.poison.collision.forward_backward import forward_backward
+from feint.poison.collision.judge import RetrainingJudge, class_indices, shaped_like
+from feint.poison.collision.outcome import Collision
+from feint.poison.collision.plot import places
 from feint.poison.features import Features
-from feint.poison.retraining import Examples
-from feint.poison.splitting import collide
+from feint.poison.retrain.networks import Examples
 from feint.poison.tables import labels_like
-from feint.poison.trial import Trial, class_indices, shaped_like
 from feint.search.result import Cost
 from feint.threats.norms import Linf, Threat
 from feint.threats.space import Space
@@ -116,7 +116,9 @@ def feature_collision(
                 "seed": chosen.seed,
             }
             bar.stage("Training without poison", 0.1)
-            trial = Trial(features, space.shape, train, test, chosen.classes, retrain, **recipe)
+            trial = RetrainingJudge(
+                features, space.shape, train, test, chosen.classes, retrain, **recipe
+            )
             trial.train_clean(targets, bar.advance)
             classes = trial.poison_classes(base_labels, bases)
             labels = trial.classes[classes.numpy()]
@@ -250,7 +252,7 @@ def _craft(
         if beta is None and eps is None:
             losses = (origins[span] - own).square().sum(1, keepdim=True)
             weight = _LOOKS * losses / towards.square().sum(1, keepdim=True).clamp(min=1e-30)
-        delta, steps_taken = collide(
+        delta, steps_taken = forward_backward(
             partial(gradient, own),
             region.within(None if eps is None else eps * ones),
             watermark * towards,

@@ -5,8 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from feint.poison.estimators import Retrainer, row_costs
-from feint.poison.linear import Objective, Sensitivity, differentiate, weights_of
+from feint.poison.implicit import (
+    Sensitivity,
+    TrainingObjective,
+    differentiate,
+    row_costs,
+    weights_of,
+)
+from feint.poison.retrain.estimators import Retrainer
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ class Attempt:
         return self.distance + tradeoff * self.change
 
 
-class Lesson:
+class TeachingProblem:
     """Retrains the learner on changed sets, and differentiates its weights.
 
     Args:
@@ -52,7 +58,7 @@ class Lesson:
         scaled: bool,
         seed: int,
     ) -> None:
-        self.objective, self.costs = Objective.of(learner), row_costs(learner, y)
+        self.objective, self.costs = TrainingObjective.of(learner), row_costs(learner, y)
         self.x, self.y, self.target, self._scaled = x, y, target, scaled
         self._features, self._responses = change != "responses", change != "features"
         self.retrainer, self.gradients = Retrainer(learner, seed), 0
@@ -80,7 +86,7 @@ class Lesson:
         kept = []
         if self._scaled:
             varies = np.ptp(self.x, axis=0) > 0
-            sensitivity.turns[:, ~varies] = sensitivity.weights[:, ~varies] = 0
+            sensitivity.adjoints[:, ~varies] = sensitivity.weights[:, ~varies] = 0
             kept = [np.full(at.x.shape, len(at.x) ** -0.5), _unit_columns(at.x)]
         return Jacobian(sensitivity, self._features, self._responses, kept)
 
@@ -102,30 +108,29 @@ class Jacobian:
         """J' mix, as a change to x and one to y."""
         return (
             self._allowed(self.factors.gradient(mix)) if self.features else 0.0,
-            self.factors.bends @ mix if self.responses else 0.0,
+            self.factors.row_adjoints @ mix if self.responses else 0.0,
         )
 
     def times(self, change_x: np.ndarray, change_y: Any) -> np.ndarray:
         """The weights' move under a small change to x and y."""
-        slopes, turns, bends, weights = vars(self.factors).values()
-        change_x = self._allowed(change_x)
-        scores = change_y - change_x @ weights.T
-        return np.tensordot(scores, bends) - np.tensordot(slopes.T @ change_x, turns)
+        factors, change_x = self.factors, self._allowed(change_x)
+        by_scores = np.tensordot(change_y - change_x @ factors.weights.T, factors.row_adjoints)
+        return by_scores - np.tensordot(factors.residuals.T @ change_x, factors.adjoints)
 
     def gram(self) -> np.ndarray:
         """J J', shaped (p, p)."""
-        slopes, turns, bends, weights = vars(self.factors).values()
-        both = ((0, 1), (0, 1))
-        metric = self.features * weights @ weights.T + self.responses * np.eye(len(weights))
-        gram = np.tensordot(metric @ bends, bends, both)
+        residuals, adjoints, row_adjoints, weights = self.factors
+        both, metric = ((0, 1), (0, 1)), np.eye(len(weights))
         if not self.features:
-            return gram
-        gram += np.tensordot(np.tensordot(slopes.T @ slopes, turns, 1), turns, both)
-        cross = np.tensordot(weights @ turns, np.tensordot(slopes.T, bends, 1), both)
+            return np.tensordot(row_adjoints, row_adjoints, both)
+        metric = weights @ weights.T + (metric if self.responses else 0)
+        gram = np.tensordot(metric @ row_adjoints, row_adjoints, both)
+        gram += np.tensordot(np.tensordot(residuals.T @ residuals, adjoints, 1), adjoints, both)
+        cross = np.tensordot(weights @ adjoints, np.tensordot(residuals.T, row_adjoints, 1), both)
         gram += cross + cross.T
         for direction in self.kept:
-            along = np.einsum("fk,kfp->fp", direction.T @ slopes, turns)
-            along += np.einsum("kf,fkp->fp", weights, np.tensordot(direction.T, bends, 1))
+            along = np.einsum("fk,kfp->fp", direction.T @ residuals, adjoints)
+            along += np.einsum("kf,fkp->fp", weights, np.tensordot(direction.T, row_adjoints, 1))
             gram -= along.T @ along
         return gram
 
@@ -137,5 +142,5 @@ class Jacobian:
 
 def _unit_columns(x: np.ndarray) -> np.ndarray:
     """Each column centred and of length 1, or 0 if it is constant."""
-    centred = (x - x.mean(0)) * (np.ptp(x, axis=0) > 0)
+    centred = np.where(np.ptp(x, axis=0) > 0, x - x.mean(0), 0)
     return centred / np.linalg.norm(centred, axis=0).clip(min=1e-300)

@@ -1,7 +1,5 @@
 """Pictures of base, poison and target, and of where they lie in feature space."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 import torch
@@ -9,13 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from feint.core import checks
-from feint.core.arrays import as_array
 from feint.core.plotting import BLUE, GREY, ORANGE, new_figure
 from feint.poison.display import plain
-
-if TYPE_CHECKING:
-    from feint.poison.collision_outcome import Collision
 
 _MARKS = {"base": ("s", BLUE, 30), "target": ("*", ORANGE, 190), "poison": ("o", "black", 14)}
 _TINTS = ("#9cc3e4", "#efb68f", "#a9d3a4", "#c9b3dc", "#d8cf8e", "#c2c6cc")
@@ -53,27 +46,28 @@ def _main_direction(rows: Tensor) -> Tensor:
     return direction if rows[0] @ direction >= 0 else -direction
 
 
-def draw(result: "Collision", count: int) -> Figure:
-    checks.integer("count", count)
-    shown = np.unique(np.linspace(0, len(result.x) - 1, count).round().astype(int))
-    figure, whole = new_figure(1.2 * len(shown) + 5.4, 4.3)
+def draw(
+    columns: list[list[np.ndarray]],
+    titles: list[str],
+    captions: list[str],
+    places: pd.DataFrame,
+    channel_axis: int | None,
+) -> Figure:
+    """Columns of base, poison and target, each between its title and caption, beside `places`."""
+    width = 1.2 * len(columns) + 0.4
+    figure, whole = new_figure(width + 5, 4.3)
     whole.remove()
-    left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=[1.2 * len(shown) + 0.4, 5])[
-        0
-    ]
-    grid = left.subplots(3, len(shown), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
-    for column, row in zip(grid.T, shown, strict=True):
-        aim = result.target_index[row]
-        samples = [as_array(x) for x in (result.bases[row], result.x[row], result.targets[aim])]
-        _show(column, samples, result.settings["channel_axis"])
-        if result.y is not None:
-            column[0].set_title(plain(f"labelled {as_array(result.y)[row]}"), fontsize=9)
-        if result.prediction is not None:
-            change = f"{result.clean_prediction[aim]} \N{RIGHTWARDS ARROW} {result.prediction[aim]}"
-            column[2].set_xlabel(plain(change), fontsize=9)
+    ((left, right),) = figure.subfigures(1, 2, squeeze=False, width_ratios=[width, 5])
+    grid = left.subplots(3, len(columns), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
+    for panels, samples in zip(grid.T, columns, strict=True):
+        _show(panels, samples, channel_axis)
+    for axes, title in zip(grid[0], titles, strict=False):
+        axes.set_title(plain(title), fontsize=9)
+    for axes, caption in zip(grid[2], captions, strict=False):
+        axes.set_xlabel(plain(caption), fontsize=9)
     for axes, name in zip(grid[:, 0], ("base", "poison", "target"), strict=True):
         axes.set_ylabel(name, fontsize=9)
-    _draw_places(right.subplots(), result.places)
+    _draw_places(right.subplots(), places)
     return figure
 
 

@@ -1,0 +1,1 @@
+"""Points that raise an SVM's validation loss (Biggio, Nelson and Laskov, 2012)."""
