@@ -33,11 +33,12 @@ note("watching")
 sys.addaudithook(watch)
 """
 PROGRAM = """
-import os, ray, torch, feint
+import faulthandler, os, signal, ray, torch, feint
 from ray._private import node, ray_constants
 
 def state():
-    return dict(os.environ), ray_constants.ENABLE_RAY_CLUSTER, node.Node.start_api_server
+    switches = ray_constants.ENABLE_RAY_CLUSTER, node.Node.start_api_server
+    return dict(os.environ), switches, signal.getsignal(signal.SIGTERM), faulthandler.is_enabled()
 
 def model(batch):
     assert ray.util.get_node_ip_address() == "127.0.0.1"

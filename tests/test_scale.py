@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 import feint
 from feint import attacks
 from feint.core import memmaps
-from feint.evaluation.state import digest
+from feint.evaluation.identity import digest
 from feint.search.result import PER_SAMPLE
 from feint.threats import space
 

@@ -10,9 +10,9 @@ from typing import Any
 from torch import Tensor
 
 from feint.core.arrays import like
+from feint.core.findings import Finding
 from feint.errors import InputError
-from feint.evaluation.identity import Identity, checksum
-from feint.evaluation.state import digest
+from feint.evaluation.identity import Identity, checksum, digest
 from feint.evaluation.worker import Worker
 from feint.files.drafts import remove_all_drafts
 from feint.files.locks import LOCK, locked
@@ -25,7 +25,10 @@ from feint.search.result import Result
 MARK = "run.feint-checkpoint"
 _MARK_KIND, _BLOCK_KIND = "checkpoint", "checkpoint block"
 _PRIVATE = 0o700  # Blocks hold input data.
-_UNKEPT = "Not every finished block could be kept in the checkpoint ({cause}). No figure suffered."
+_UNKEPT = Finding(
+    "checkpoint_incomplete",
+    "Not every finished block could be kept in the checkpoint ({cause}). No figure suffered.",
+)
 
 
 @contextmanager
@@ -65,7 +68,7 @@ class Checkpoints:
         self._folder, self._worker, self._identity = folder, worker, Identity(worker)
         self._run = digest(self._identity.facts)
         self._refuted = isinstance(worker.model, UnpackedPipeline) and worker.model.refuted
-        self.seconds, self.findings = 0.0, list[str]()
+        self.seconds, self.findings = 0.0, list[Finding]()
         self._finished: set[int] = set()
         if (folder / MARK).exists():
             with archive.reading(folder / MARK) as (_, mark, _):

@@ -15,7 +15,7 @@ from feint.core.progress import Progress
 from feint.errors import InputError
 from feint.evaluation import outcome
 from feint.evaluation.checkpoints import Checkpoints, checkpoints
-from feint.evaluation.shards import on_ray
+from feint.evaluation.ray import on_ray
 from feint.evaluation.worker import Job, Worker
 from feint.models.connect import recognise
 from feint.models.estimators import UnpackedPipeline

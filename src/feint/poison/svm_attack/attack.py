@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn.svm import SVC, LinearSVC
 
 from feint.core import checks
+from feint.core.findings import Finding
 from feint.core.locking import synchronized
 from feint.core.progress import Progress
 from feint.errors import InputError
@@ -24,6 +25,21 @@ from feint.threats.norms import Linf, Pixels
 from feint.threats.tabular.columns import Columns
 
 _SURFACE, _BOUNDARY = 21, 80
+_OUTSIDE = Finding(
+    "rows_outside_domain",
+    "Most training rows lie outside the domain: they range from {low:.4g} to {high:.4g}. Check "
+    "that the domain is in the data's units.",
+)
+_NOT_HELD_OUT = Finding(
+    "not_held_out",
+    "Errors are on the validation set, which the poison was fitted to, so they overstate the "
+    "damage. Pass test=(x, y) for held-out figures.",
+)
+_NO_DAMAGE = Finding(
+    "no_damage_found",
+    "This search did no damage, which does not show that none can be done. Try more points, more "
+    "starts or a wider domain.",
+)
 
 
 @synchronized
@@ -106,20 +122,11 @@ def svm(
 
     findings = retrainer.findings
     if (bounds.clip(clean_set.x) != clean_set.x).any(1).mean() > 0.5:
-        findings.append(
-            f"Most training rows lie outside the domain: they range from {clean_set.x.min():.4g} "
-            f"to {clean_set.x.max():.4g}. Check that the domain is in the data's units."
-        )
+        findings.append(_OUTSIDE.format(low=clean_set.x.min(), high=clean_set.x.max()))
     if test is None:
-        findings.append(
-            "Errors are on the validation set, which the poison was fitted to, so they overstate "
-            "the damage. Pass test=(x, y) for held-out figures."
-        )
+        findings.append(_NOT_HELD_OUT)
     if error <= clean_error:
-        findings.append(
-            "This search did no damage, which does not show that none can be done. Try more "
-            "points, more starts or a wider domain."
-        )
+        findings.append(_NO_DAMAGE)
     options = {"points": int(points), "starts": int(starts), "steps": int(steps)}
     return PoisonedSVM(
         x=table.restore(poison.x),

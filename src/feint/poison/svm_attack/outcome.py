@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from feint.core.arrays import Data, as_array
+from feint.core.findings import Finding
 from feint.core.outcome import Outcome
 from feint.core.plotting import BLUE, GREY, ORANGE
 from feint.poison.display import counted, plain, share, side_by_side
@@ -51,7 +52,7 @@ class PoisonedSVM(Outcome):
     boundary: pd.DataFrame | None = None
     train_x: np.ndarray | None = None
     train_y: np.ndarray | None = None
-    findings: list[str]
+    findings: list[Finding]
     cost: Cost
     settings: dict[str, Any]
 

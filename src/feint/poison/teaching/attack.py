@@ -12,6 +12,7 @@ from sklearn.svm import SVC
 
 from feint.core import checks
 from feint.core.arrays import as_array
+from feint.core.findings import Finding
 from feint.core.locking import synchronized
 from feint.core.progress import Progress
 from feint.errors import InputError
@@ -24,6 +25,15 @@ from feint.poison.teaching.search import search
 from feint.search.result import Cost
 
 _WEIGHTS, _ENTRIES = 4096, 2**27
+_NOT_WORTH_IT = Finding(
+    "tradeoff_too_high", "No change was found that is worth a tradeoff of {tradeoff:g}. Lower it."
+)
+_STOPPED_SHORT = Finding(
+    "weights_not_reached",
+    "The search stopped short of the weights, which does not show that the model is safe. The "
+    "learner may be unable to reach them, its tol may be too loose to tell them apart, or the "
+    "search may need more steps.",
+)
 
 
 @synchronized
@@ -208,13 +218,7 @@ def _compared(names: list[str], clean: Any, target: np.ndarray, taught: Any) -> 
     return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, names)
 
 
-def _shortfall(path: list[Attempt], tradeoff: float | None) -> list[str]:
-    if tradeoff and len(path) == 1:
-        return [f"No change was found that is worth a tradeoff of {tradeoff:g}. Lower it."]
-    if not tradeoff and path[-1].distance > 0.1 * path[0].distance:
-        return [
-            "The search stopped short of the weights, which does not show that the model is safe. "
-            "The learner may be unable to reach them, its tol may be too loose to tell them "
-            "apart, or the search may need more steps."
-        ]
-    return []
+def _shortfall(path: list[Attempt], tradeoff: float | None) -> list[Finding]:
+    if tradeoff:
+        return [_NOT_WORTH_IT.format(tradeoff=tradeoff)] if len(path) == 1 else []
+    return [_STOPPED_SHORT] if path[-1].distance > 0.1 * path[0].distance else []

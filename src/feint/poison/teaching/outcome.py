@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from feint.core.arrays import Data
+from feint.core.findings import Finding
 from feint.core.outcome import Outcome
 from feint.core.plotting import BLUE, GREY, ORANGE
 from feint.poison.display import counted, side_by_side
@@ -36,7 +37,7 @@ class Teaching(Outcome):
     model: Any = None
     weights: pd.DataFrame
     row_changes: np.ndarray
-    findings: list[str]
+    findings: list[Finding]
     cost: Cost
     settings: dict[str, Any]
 
