@@ -6,7 +6,7 @@ from cases import CACHE
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from feint.physical.views import Views
+from feint.physical import Views
 
 
 def gtsrb(folder):

@@ -6,14 +6,15 @@ from sign_cases import as_bytes, mean_colour, signs
 
 from feint import InputError, physical
 from feint.physical import geometry
-from feint.physical.pieces import Cutter
-from feint.physical.scene import as_layer, locate
-from feint.physical.views import Shots
+from feint.physical.camera import CameraParams
+from feint.physical.geometry import as_layer
+from feint.physical.masks import MaskBuilder
+from feint.physical.photos import locate
 
 
 def shot(distance=1.0, angles=(0, 0, 0), blur=0.0):
     parts = ([distance], [angles], [[0, 0]], [[1]], [0], [blur], 0)
-    return Shots(*(torch.tensor(part, dtype=torch.float32) for part in parts))
+    return CameraParams(*(torch.tensor(part, dtype=torch.float32) for part in parts))
 
 
 IMAGE = torch.rand(1, 1, 20, 20, generator=torch.Generator().manual_seed(0))
@@ -51,11 +52,11 @@ def test_a_layer_lands_inside_its_corners():
 @pytest.mark.parametrize(("size", "area"), [((32, 32), 0.3), ((45, 70), 0.1), ((32, 32), 0.03)])
 def test_any_boxes_are_cut_solid_on_the_object_and_within_the_area(size, area):
     outline, generator = geometry.disc(size, 0.75), torch.Generator().manual_seed(0)
-    cutter = Cutter(outline, size, area, 8)
+    builder = MaskBuilder(outline, size, area, 8)
     for _ in range(3):
         starts = 24 * torch.rand(8, 2, generator=generator)
         boxes = torch.cat([starts, starts + 9 * torch.rand(8, 2, generator=generator)], 1)
-        mask = cutter.cut(boxes).numpy()
+        mask = builder.cut(boxes).numpy()
         assert 0 < mask.sum() <= area * outline.sum() and not (mask & ~outline.numpy()).any()
         assert (ndimage.binary_opening(mask, np.ones((3, 3))) == mask).all()
         assert ndimage.label(mask)[1] <= 8

@@ -23,6 +23,10 @@ def quick(model=None, photos=PHOTOS, label=0, target=1, **options):
     return physical.rp2(model or reader(), photos, label, target, **{"steps": 30} | options)
 
 
+def codes(outcome):
+    return [finding.code for finding in outcome.findings]
+
+
 @cache
 def found():
     return quick(test=TEST)
@@ -74,7 +78,7 @@ def test_a_linear_model_gets_the_best_colour_in_the_best_place():
     stickers = quick(model, grey, area=16 / 256, pieces=1, **options)
     assert torch.equal(stickers.mask, weights[0] > 0)
     assert torch.equal(stickers.sticker, (weights > 0).float())
-    assert stickers.success_rate == 0 and "not that the model is robust" in stickers.findings[-1]
+    assert stickers.success_rate == 0 and codes(stickers)[-1] == "stickers_failed"
 
 
 def test_apply_pastes_the_sticker_and_touches_nothing_else():
@@ -98,20 +102,21 @@ def test_uint8_with_channels_last_gives_the_same_stickers():
 
 
 @pytest.mark.parametrize(
-    "wrap",
+    ("wrap", "cut"),
     [
-        lambda model: lambda x: model(x).softmax(1),
-        lambda model: lambda x: SimpleNamespace(logits=1000 * model(x) + 1e4),
-        lambda model: lambda x: 1e-9 * model(x),
-        lambda model: lambda x: model((x * 15).round() / 15),
-        lambda model: lambda x: model(x.detach()),
-        lambda model: lambda x: model(x.permute(0, 3, 1, 2)),
-        lambda model: copy.deepcopy(model).double(),
+        (lambda model: lambda x: model(x).softmax(1), False),
+        (lambda model: lambda x: SimpleNamespace(logits=1000 * model(x) + 1e4), False),
+        (lambda model: lambda x: 1e-9 * model(x), False),
+        (lambda model: lambda x: model((x * 15).round() / 15), True),
+        (lambda model: lambda x: model(x.detach()), True),
+        (lambda model: lambda x: model(x.permute(0, 3, 1, 2)), False),
+        (lambda model: copy.deepcopy(model).double(), False),
     ],
     ids=["softmax", "huge", "tiny", "rounding", "detach", "channels last", "float64"],
 )
-def test_a_models_wrapping_does_not_protect_it(wrap):
-    assert quick(wrap(reader()), test=TEST).success_rate > 0.9
+def test_a_models_wrapping_does_not_protect_it(wrap, cut):
+    stickers = quick(wrap(reader()), test=TEST)
+    assert stickers.success_rate > 0.9 and ("straight_through" in codes(stickers)) == cut
 
 
 def test_large_files_a_mask_of_another_size_and_named_classes(tmp_path):
@@ -157,7 +162,7 @@ def test_untargeted_on_one_grey_photo():
 
     stickers = quick(model, np.full((12, 12), 0.48), 0, None, views=STILL, outputs="logits")
     assert stickers.success_rate == 1 and stickers.sticker.shape == (12, 12)
-    assert "also shaped the stickers" in stickers.findings[0]
+    assert codes(stickers)[0] == "test_photos_seen"
     assert len(stickers.plot().axes) == 10
 
 
@@ -190,14 +195,14 @@ def test_nan_is_no_success_and_no_gradient_is_no_safety():
 
     red = torch.tensor([0.5, 0.4, 0.4])[:, None, None].expand(3, 8, 8)
     stickers = quick(broken, red, 0, None, palette=["white"], views=STILL, steps=2)
-    assert stickers.success_rate == 0 and "NaN" in stickers.findings[0]
+    assert stickers.success_rate == 0 and codes(stickers)[0] == "nan_for_images"
     with pytest.warns(feint.FeintWarning, match="gradients are zero"):
         quick(lambda x: torch.tensor([2.0, 0]).expand(len(x), 2), steps=2)
 
 
 def test_a_time_limit_is_kept_and_reported():
     stickers = quick(steps=10**6, time_limit=0.05)
-    assert len(stickers.history) < 1000 and "time limit" in " ".join(stickers.findings)
+    assert len(stickers.history) < 1000 and "time_limit" in codes(stickers)
 
 
 def test_the_export_has_the_stated_size_and_keeps_existing_files(tmp_path):

@@ -6,27 +6,55 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-import torch
+import pandas as pd
 from torch import Tensor
 
 from feint.core import checks
 from feint.core.arrays import like
+from feint.core.findings import Finding
 from feint.core.locking import synchronized
 from feint.core.options import Options
 from feint.core.progress import Progress
 from feint.errors import FeintWarning, InputError
-from feint.physical import findings, masks
-from feint.physical.classifier import borrowed, connect
+from feint.models.backward.choose import STRAIGHT_THROUGH
+from feint.physical import masks
+from feint.physical.camera import Views
 from feint.physical.design import Design
+from feint.physical.eot import EOTLoss, FixedViews
+from feint.physical.framing import borrowed, find_framing, prediction_findings
 from feint.physical.geometry import Size, at_most, size_of, typical
-from feint.physical.palette import read_palette
-from feint.physical.photos import Photos
-from feint.physical.pieces import Cutter
-from feint.physical.rehearsal import Rehearsal
-from feint.physical.scene import Scenes, exposure_of, read_corners, shared_corners
+from feint.physical.photos import Photos, exposure_of, shared_corners
+from feint.physical.printing import read_palette
 from feint.physical.stickers import Stickers
-from feint.physical.trial import Trial
-from feint.physical.views import Views
+
+SAME_PHOTOS = Finding(
+    "test_photos_seen",
+    "Test photos also shaped the stickers ({familiar} of {count}). Their views are new, but the "
+    "rate on other photos may be lower: pass some as test.",
+)
+TEST_WITHOUT_CORNERS = Finding(
+    "test_without_corners",
+    "The test photos have no corners, so they were taken as aligned crops of the object. If they "
+    "are not, pass test_corners.",
+)
+OVERFITTED = Finding(
+    "stickers_overfitted",
+    "The stickers worked on {seen:.0%} of the last views of their own photos, far more than on the "
+    "test photos. More varied photos, or corners, should raise the rate.",
+)
+NOT_SAFE = Finding(
+    "stickers_failed",
+    "A low rate says only that these stickers failed, not that the model is robust. Try more "
+    "steps, a larger area or another target.",
+)
+HURRIED = Finding(
+    "time_limit", "The time limit cut the search short, so better stickers may exist."
+)
+BLIND = Finding(
+    "zero_gradients",
+    "The model's gradients are zero, so the stickers could not be optimised, and their rate says "
+    "nothing about the model's robustness.",
+)
 
 _LONGEST_SIDE = 1024  # of `.sticker` and `.mask`
 _FEWEST_TO_SPLIT = 8
@@ -85,6 +113,7 @@ def rp2(
 
     A model that tells red from blue by the mean colour:
 
+    >>> import torch
     >>> red = torch.tensor([0.6, 0.5, 0.55]).reshape(3, 1, 1).expand(3, 16, 16)
     >>> stickers = rp2(lambda x: x.mean((2, 3)), red, 0, 2, steps=20, views=Views(tint=0))
     >>> stickers.success_rate, stickers.coverage <= 0.3
@@ -94,69 +123,68 @@ def rp2(
     views = Views() if views is None else views
     _check_settings(area, pieces, views, subtlety, steps)
     with borrowed(given) as loan, Progress(1, given.progress) as progress:
-        album = Photos(photos, "photos", given.channel_axis)
-        scenes = Scenes(album, read_corners(corners, len(album), "corners"))
+        album = Photos(photos, "photos", corners, channel_axis=given.channel_axis)
         colours = read_palette(palette, album.channels)
         marked = None if mask is None else masks.read_mask(mask, "mask")
-        split_seed, search_seed, trial_seed = np.random.SeedSequence(given.seed).generate_state(3)
-        seen, tested, unseen = _split(scenes, test, test_corners, given, int(split_seed))
-        classifier = connect(model, scenes, (label, target), loan, given, size=size, crop=crop)
+        seeds = np.random.SeedSequence(given.seed).generate_state(3).tolist()
+        seen, tested, unseen = _split(album, test, test_corners, given.channel_axis, seeds[0])
+        framed = find_framing(model, album, (label, target), loan, given, size=size, crop=crop)
 
         frames, whiteness, sizes, fingerprints = [], [], [], []
-        for scene in (scenes[row] for row in range(len(scenes))):
-            frames.append(classifier.frame(scene))
+        for scene in (album[row] for row in range(len(album))):
+            frames.append(framed.framing.apply(scene))
             whiteness.append(scene.whiteness)
             sizes.append(scene.object_size)
             fingerprints.append(scene.fingerprint)
         white = float(np.quantile(np.array(whiteness)[seen], 0.9))
         exposures = [exposure_of(whiteness[row], white) for row in seen]
-        plane = _plane(typical(sizes), marked if corners is not None else None)
-        whole = "full" if outline is None and marked is not None else outline
-        on_object = masks.read_outline(whole, plane, cornered=corners is not None)
-        if marked is not None:
-            marked = masks.resized(masks.resized(marked, plane, "mask") & on_object, plane, "mask")
+        on_object, marked = _on_object(marked, outline, typical(sizes), corners is not None)
 
-        trial = Trial(classifier, tested, unseen, views, int(trial_seed))
-        if not trial.right.any():
-            raise InputError(findings.NEVER_RIGHT.format(label=classifier.label_and_target[0]))
-        generator = torch.Generator().manual_seed(int(search_seed))
-        rehearsal = Rehearsal(
-            classifier, [frames[row] for row in seen], exposures, plane, views, generator
-        )
+        fixed = FixedViews(framed, tested, unseen, views, seeds[2])
+        if not fixed.right.any():
+            raise InputError(
+                "The model reads no clean view of the test photos as "
+                f"{framed.label_and_target[0]!r}, so there is nothing to attack.",
+                cure="Check the label, and pass the model's input size as `size=(height, width)`. "
+                "It gets floats in [0, 1]: move any standardisation into it with "
+                "`feint.normalized(model, mean, std)`.",
+            )
+        plane = size_of(on_object)
+        loss = EOTLoss(framed, [frames[row] for row in seen], exposures, plane, views, seeds[1])
         progress.block(slice(0, 1), 0, 1)
-        design = Design(rehearsal, colours, steps, given.time_limit, progress)
+        design = Design(loss, colours, steps, given.time_limit, progress)
         if marked is None:
-            marked = design.find_mask(Cutter(on_object, rehearsal.cells, area, pieces))
+            marked = design.find_mask(masks.MaskBuilder(on_object, loss.cells, area, pieces))
         sticker = design.find_colours(marked, subtlety)
-        table, examples = trial.judge(sticker, marked, colours, rehearsal.cells, white)
+        table, examples = fixed.assess(sticker, marked, colours, loss.cells, white)
 
-    import pandas as pd
-
-    history = pd.DataFrame(rehearsal.history, columns=["loss", "success_rate"])
+    history = pd.DataFrame(loss.history, columns=["loss", "success_rate"])
     known = {fingerprints[row] for row in seen}
-    familiar = sum(fingerprint in known for fingerprint in trial.fingerprints)
-    notes = classifier.findings + findings.of_trial(table, history, familiar, len(unseen))
+    familiar = sum(fingerprint in known for fingerprint in fixed.fingerprints)
+    notes = framed.findings + _rate_findings(table, history, familiar, len(unseen))
     if corners is not None and tested.corners is None:
-        notes.append(findings.TEST_WITHOUT_CORNERS)
+        notes.append(TEST_WITHOUT_CORNERS)
     if design.hurried:
-        notes.append(findings.HURRIED)
-    if rehearsal.blind:
-        notes.append(findings.BLIND)
-        warnings.warn(findings.BLIND, FeintWarning, stacklevel=3)
+        notes.append(HURRIED)
+    if loss.straight_through:
+        notes.append(STRAIGHT_THROUGH)
+    if loss.blind:
+        notes.append(BLIND)
+        warnings.warn(BLIND, FeintWarning, stacklevel=3)
     return Stickers(
         album.convert(sticker),
         like(album.template, marked),
         like(album.template, on_object),
-        *classifier.label_and_target,
+        *framed.label_and_target,
         views=table,
         examples=examples,
         history=history.assign(stage=design.stages),
         white=white,
-        corners=scenes.corners,
+        corners=album.corners,
         fingerprints=np.array(fingerprints),
         findings=notes,
-        cost=classifier.cost(time.monotonic() - began),
-        settings=classifier.settings
+        cost=framed.cost(time.monotonic() - began),
+        settings=framed.settings
         | {
             "mask": "found" if mask is None else "given",
             "area": float(area),
@@ -184,36 +212,56 @@ def _check_settings(area: float, pieces: int, views: Views, subtlety: float, ste
 
 
 def _split(
-    scenes: Scenes, test: Any, corners: Any, options: Options, seed: int
-) -> tuple[list[int], Scenes, list[int]]:
-    """The rows to design on, and the scenes and rows to test on."""
-    rows = list(range(len(scenes)))
+    album: Photos, test: Any, corners: Any, channel_axis: int | None, seed: int
+) -> tuple[list[int], Photos, list[int]]:
+    """The rows to design on, and the photos and rows to test on."""
+    rows = list(range(len(album)))
     if test is None:
         if corners is not None:
             raise InputError("test_corners belong to test photos, so pass test too.")
         if len(rows) < _FEWEST_TO_SPLIT:
-            return rows, scenes, rows
+            return rows, album, rows
         order, held = np.random.default_rng(seed).permutation(rows).tolist(), len(rows) // 4
-        return sorted(order[held:]), scenes, sorted(order[:held])
+        return sorted(order[held:]), album, sorted(order[:held])
     if isinstance(test, tuple) and len(test) == 2 and _are_corners(test[1]):
         test, corners = test
     if corners is None:
-        corners = shared_corners(scenes.corners)
-    album = Photos(test, "test", options.channel_axis)
-    if album.channels != scenes.photos.channels:
+        corners = shared_corners(album.corners)
+    tested = Photos(test, "test", corners, channel_axis=channel_axis)
+    if tested.channels != album.channels:
         raise InputError(
-            f"test has {album.channels} channels and photos have {scenes.photos.channels}. "
+            f"test has {tested.channels} channels and photos have {album.channels}. "
             "Convert one of them."
         )
-    tested = Scenes(album, read_corners(corners, len(album), "test_corners"))
-    return rows, tested, list(range(len(album)))
+    return rows, tested, list(range(len(tested)))
 
 
 def _are_corners(value: Any) -> bool:
     return isinstance(value, Tensor | np.ndarray | list) and np.shape(value)[-2:] == (4, 2)
 
 
-def _plane(object_size: Size, mask: Tensor | None) -> Size:
-    """The stickers' size in pixels: a mask's that lies between corners, or else the object's."""
-    usable = mask is not None and min(mask.shape) >= 16
-    return at_most(size_of(mask) if mask is not None and usable else object_size, _LONGEST_SIDE)
+def _on_object(
+    mask: Tensor | None, outline: Any, size: Size, cornered: bool
+) -> tuple[Tensor, Tensor | None]:
+    """The outline and the given mask in the stickers' pixels, for an object of that size."""
+    if cornered and mask is not None and min(mask.shape) >= 16:
+        size = size_of(mask)  # It lies between the corners, so it has the object's true shape.
+    size = at_most(size, _LONGEST_SIDE)
+    if mask is None:
+        return masks.read_outline(outline, size, cornered=cornered), None
+    whole = masks.read_outline("full" if outline is None else outline, size, cornered=cornered)
+    return whole, masks.resized(masks.resized(mask, size, "mask") & whole, size, "mask")
+
+
+def _rate_findings(
+    table: pd.DataFrame, history: pd.DataFrame, familiar: int, count: int
+) -> list[Finding]:
+    findings = prediction_findings(table)
+    rate, seen = table["success"][table["counted"]].mean(), history["success_rate"].tail(10).mean()
+    if familiar:
+        findings.append(SAME_PHOTOS.format(familiar=familiar, count=count))
+    elif seen > rate + 0.25:
+        findings.append(OVERFITTED.format(seen=seen))
+    if rate < 0.5:
+        findings.append(NOT_SAFE)
+    return findings

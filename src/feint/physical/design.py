@@ -8,11 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from feint.core.progress import Progress
-from feint.physical.geometry import enlarge, fit, size_of
-from feint.physical.palette import nearest
-from feint.physical.pieces import Cutter
-from feint.physical.rehearsal import Rehearsal
-from feint.physical.scene import as_layer
+from feint.physical.eot import EOTLoss
+from feint.physical.geometry import as_layer, enlarge, fit, size_of
+from feint.physical.masks import MaskBuilder
+from feint.physical.printing import nearest
 
 _COLOUR_STEP, _OPACITY_STEP, _EDGE_STEP = 0.2, 0.1, 0.3
 _PRINTABLE_AT = 0.8  # the share of the work after which every colour shown is the palette's
@@ -27,11 +26,11 @@ class _Adam:
         self._first: Tensor | float = 0.0
         self._second: Tensor | float = 0.0
 
-    def __call__(self, slope: Tensor | None) -> Tensor:
-        assert slope is not None
+    def __call__(self, gradient: Tensor | None) -> Tensor:
+        assert gradient is not None
         self._steps += 1
-        first = 0.8 * self._first + 0.2 * slope
-        second = 0.98 * self._second + 0.02 * slope.square().mean(self._axes, keepdim=True)
+        first = 0.8 * self._first + 0.2 * gradient
+        second = 0.98 * self._second + 0.02 * gradient.square().mean(self._axes, keepdim=True)
         self._first, self._second = first, second
         spread = (second / (1 - 0.98**self._steps)).sqrt()
         return first / (1 - 0.8**self._steps) / (spread + 1e-15)
@@ -57,42 +56,42 @@ class Design:
 
     def __init__(
         self,
-        rehearsal: Rehearsal,
+        loss: EOTLoss,
         palette: Tensor,
         steps: int,
         seconds: float | None,
         progress: Progress,
     ) -> None:
-        self._rehearsal, self._palette = rehearsal, palette.to(rehearsal.device)
+        self._loss, self._palette = loss, palette.to(loss.device)
         self._steps, self._seconds, self._progress = steps, seconds, progress
-        self._colours = self._palette.mean(0)[:, None, None].repeat(1, *rehearsal.cells)
+        self._colours = self._palette.mean(0)[:, None, None].repeat(1, *loss.cells)
         self._colour_direction = _Adam(0)
         self._began, self._done = time.monotonic(), 0.0
         self.stages: list[str] = []
         self.hurried = False
 
-    def find_mask(self, cutter: Cutter) -> Tensor:
-        opacity, direction = cutter.thinned(cutter.allowed.float()), _Adam(0, 1)
+    def find_mask(self, builder: MaskBuilder) -> Tensor:
+        opacity, direction = builder.thinned(builder.allowed.float()), _Adam(0, 1)
         for _ in self._stage("regions", until=0.2):
             self._step(opacity.requires_grad_(), exploring=True)
             assert opacity.grad is not None
             # Blurring the gradient favours solid regions over scattered pixels.
-            slope = functional.avg_pool2d(opacity.grad[None], 3, 1, 1)[0] * cutter.allowed
-            opacity = cutter.thinned(opacity - _OPACITY_STEP * direction(slope))
+            gradient = functional.avg_pool2d(opacity.grad[None], 3, 1, 1)[0] * builder.allowed
+            opacity = builder.thinned(opacity - _OPACITY_STEP * direction(gradient))
 
-        boxes, direction = cutter.strongest(opacity), _Adam(0, 1)
+        boxes, direction = builder.strongest(opacity), _Adam(0, 1)
         for left in self._stage("edges", until=0.55):
             with torch.enable_grad():
-                opacity = cutter.cover(boxes.requires_grad_())
+                opacity = builder.cover(boxes.requires_grad_())
             self._step(opacity, exploring=True)
             assert boxes.grad is not None
-            slope = cutter.at_equal_area(boxes, boxes.grad)
-            boxes = cutter.balanced(boxes - _EDGE_STEP * left * direction(slope))
-        return cutter.cut(boxes)
+            gradient = builder.at_equal_area(boxes, boxes.grad)
+            boxes = builder.balanced(boxes - _EDGE_STEP * left * direction(gradient))
+        return builder.cut(boxes)
 
     def find_colours(self, mask: Tensor, subtlety: float) -> Tensor:
         """The palette's colours, in the mask's size."""
-        opacity = fit(mask[None, None].float(), self._rehearsal.detail)[0, 0]
+        opacity = fit(mask[None, None].float(), self._loss.detail)[0, 0]
         for left in self._stage("colours", until=1.0):
             self._step(opacity, pace=left, subtlety=subtlety)
         colours = nearest(self._colours, self._palette).cpu()
@@ -102,16 +101,16 @@ class Design:
         self, opacity: Tensor, *, pace: float = 1.0, subtlety: float = 0.0, exploring: bool = False
     ) -> None:
         """Moves the colours, and leaves the gradient of whatever made the opacity."""
-        rehearsal, printable = self._rehearsal, min(1.0, 0.5 + 0.5 * self._done / _PRINTABLE_AT)
+        loss, printable = self._loss, min(1.0, 0.5 + 0.5 * self._done / _PRINTABLE_AT)
         shown = self._colours.lerp(nearest(self._colours, self._palette), printable)
         with torch.enable_grad():
-            colours = enlarge(shown.requires_grad_()[None], rehearsal.detail)[0]
-            opacity = enlarge(opacity[None, None], rehearsal.detail)[0, 0].to(rehearsal.device)
+            colours = enlarge(shown.requires_grad_()[None], loss.detail)[0]
+            opacity = enlarge(opacity[None, None], loss.detail)[0, 0].to(loss.device)
             layer = as_layer(colours, opacity)
             if exploring:
                 # Bare places learn their best colour too, or the mask could not tell their worth.
                 layer[:-1] += (colours - colours.detach()) * (1 - opacity.detach())
-            rehearsal.backward(layer, subtlety)
+            loss.backward(layer, subtlety)
         self._colours -= _COLOUR_STEP * pace * self._colour_direction(shown.grad)
         self._colours.clamp_(*(end[:, None, None] for end in self._palette.aminmax(dim=0)))
 
@@ -122,7 +121,7 @@ class Design:
         while (before := self._done) < until - 1e-9:
             self.stages.append(name)
             yield (until - before) / (until - start)
-            pace = _EASY_PACE if self._rehearsal.streak >= _EASY_STREAK else 1
+            pace = _EASY_PACE if self._loss.streak >= _EASY_STREAK else 1
             elapsed = (time.monotonic() - self._began) / self._seconds if self._seconds else 0
             self.hurried |= elapsed > before + pace / self._steps
             self._done = min(until, max(before + pace / self._steps, elapsed))

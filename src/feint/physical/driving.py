@@ -2,30 +2,113 @@
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from feint.core import checks
+from feint.core.intervals import clopper_pearson
 from feint.core.locking import synchronized
 from feint.core.options import Options
+from feint.core.outcome import Outcome
 from feint.core.progress import Progress
 from feint.errors import InputError
-from feint.physical import findings
-from feint.physical.classifier import Classifier, borrowed, connect
-from feint.physical.drive import DriveBy
-from feint.physical.geometry import at_most, eight_bit, resize
-from feint.physical.photos import Photos
-from feint.physical.scene import Scene, Scenes, read_corners
-from feint.physical.stickers import Stickers
+from feint.physical.framing import FramedModel, borrowed, find_framing, prediction_findings
+from feint.physical.geometry import as_bytes, at_most, eight_bit, resize
+from feint.physical.photos import Photos, Scene
+from feint.physical.stickers import Stickers, misreading
+from feint.search.privacy import keeping, require_examples
+from feint.search.result import Cost
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from matplotlib.figure import Figure
 
 _BATCH = 32
 _EXAMPLES, _EXAMPLE_SIDE = 8, 128
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DriveBy(Outcome):
+    """What a model made of a film.
+
+    Attributes:
+        frames: One row for each frame classified: its place in the film, the `prediction`, its
+            `confidence`, the probability of the label, and whether it is a `success`. Rates are
+            over the `counted` ones: those that were right when clean, or all if that is unknown.
+        examples: Evenly spaced frames as the model saw them, as uint8 (N, H, W, C).
+        example_rows: Their rows in `frames`.
+    """
+
+    label: Any
+    target: Any
+    frames: pd.DataFrame
+    examples: np.ndarray
+    example_rows: np.ndarray
+    findings: list[str]
+    cost: Cost
+    settings: dict[str, Any]
+
+    @property
+    def success_rate(self) -> float:
+        """The share of counted frames that meet the goal. It is NaN if none counts."""
+        return float(self._successes.mean())
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% interval if frames were independent. Those of one film are not."""
+        return clopper_pearson(int(self._successes.sum()), len(self._successes))
+
+    @property
+    def predictions(self) -> np.ndarray:
+        return self.frames["prediction"].to_numpy()
+
+    @property
+    def longest_run(self) -> int:
+        """The most successes in a row, which matters to a system that votes over time."""
+        success = self.frames["success"] & self.frames["counted"]
+        return int(success.groupby((~success).cumsum()).sum().max())
+
+    @property
+    def verdict(self) -> str:
+        if self._successes.empty:
+            return f"The model reads no clean frame as {self.label!r}, so there is no rate."
+        verdict = (
+            f"The model {misreading(self.label, self.target)} in {self._successes.sum()} of "
+            f"{len(self._successes)} frames ({self.success_rate:.1%})."
+        )
+        if self.settings["pasted"]:
+            verdict += " The stickers were pasted in: this is not a field result."
+        return verdict
+
+    @property
+    def figures(self) -> list[tuple[str, str]]:
+        (low, high), frames = self.interval, self.frames
+        figures = [
+            ("Success", f"{self.success_rate:.1%} (95% interval {low:.1%} to {high:.1%})"),
+            ("Longest run", f"{self.longest_run} in a row"),
+            ("Classified", f"{len(frames):,} frames, one in every {self.settings['every']}"),
+        ]
+        if "clean_prediction" in frames:
+            figures.append(("Right when clean", f"{frames['counted'].mean():.1%}"))
+        return [*figures, ("Cost", str(self.cost))]
+
+    def without_examples(self) -> Self:
+        return keeping(self, "label", "target", "frames")
+
+    def plot(self) -> "Figure":
+        """Some frames, and the model's belief along the film."""
+        from feint.physical.plots import plot_drive
+
+        require_examples(self, "the plot")
+        return plot_drive(self.frames, self.examples, self.example_rows, self.label, self.target)
+
+    @property
+    def _successes(self) -> pd.Series:
+        return self.frames["success"][self.frames["counted"]]
 
 
 @synchronized
@@ -69,77 +152,70 @@ def drive_by(
             "film themselves. Pass either stickers or clean."
         )
     with borrowed(given) as loan, Progress(1, given.progress) as progress:
-        album = Photos(frames, "frames", given.channel_axis, every)
-        film = Scenes(album, read_corners(corners, len(album), "corners", every))
+        film = Photos(frames, "frames", corners, channel_axis=given.channel_axis, every=every)
         bare = None if stickers is None else film
         if clean is not None:
-            bare = Scenes(Photos(clean, "clean", given.channel_axis, every), film.corners)
-            if (len(bare), bare.photos.channels) != (len(film), album.channels):
+            bare = Photos(clean, "clean", corners, channel_axis=given.channel_axis, every=every)
+            if (len(bare), bare.channels) != (len(film), film.channels):
                 raise InputError("clean must have as many frames and channels as frames has.")
         goal, known = (label, target), bare is not None
-        classifier = connect(
+        framed = find_framing(
             model, bare or film, goal, loan, given, size=size, crop=crop, clean=known
         )
-        layer = None if stickers is None else stickers.layer(album.channels)
+        layer = None if stickers is None else stickers.layer(film.channels)
 
         def attacked(row: int) -> Scene:
             if stickers is None or layer is None:
                 return film[row]
-            scene = stickers.recognise(film[row])
-            return scene.with_stickers(layer, scene.exposure(stickers.white))[0]
+            return stickers.paste(layer, film[row], shaded=True)[0]
 
         progress.block(slice(0, 1), 0, 1)
-        progress.stage("Classifying frames", 1 / (1 + known))
-        prediction, logits = _classify(classifier, attacked, len(film), progress)
-        before = (
-            None
-            if bare is None
-            else _classify(classifier, bare.__getitem__, len(film), progress)[0]
-        )
-        rows = np.unique(np.linspace(0, len(film) - 1, _EXAMPLES).round().astype(int))
-        examples = torch.stack([classifier.frame(attacked(row)).image for row in rows])
-        examples = resize(examples, at_most(classifier.framing.size, _EXAMPLE_SIDE))
+        progress.stage("Classifying frames", 0.5 if known else 1)
+        prediction, logits = _classify(framed, attacked, len(film), progress)
+        before = None
+        if bare is not None:
+            before = _classify(framed, bare.__getitem__, len(film), progress)[0]
+        rows = film.spaced(_EXAMPLES)
+        examples = torch.stack([framed.framing.apply(attacked(row)).image for row in rows])
 
-    table = _table(classifier, prediction, logits, before, every)
+    table = _table(framed, prediction, logits, before, every)
     return DriveBy(
-        *classifier.label_and_target,
+        *framed.label_and_target,
         frames=table,
-        examples=(examples * 255).round().byte().movedim(1, 3).numpy(),
+        examples=as_bytes(resize(examples, at_most(framed.framing.size, _EXAMPLE_SIDE))),
         example_rows=rows,
-        findings=classifier.findings + findings.of_predictions(table),
-        cost=classifier.cost(time.monotonic() - began),
-        settings=classifier.settings | {"every": int(every), "pasted": stickers is not None},
+        findings=framed.findings + prediction_findings(table),
+        cost=framed.cost(time.monotonic() - began),
+        settings=framed.settings | {"every": int(every), "pasted": stickers is not None},
     )
 
 
 def _classify(
-    classifier: Classifier, scene_at: Callable[[int], Scene], count: int, progress: Progress
+    framed: FramedModel, scene_at: Callable[[int], Scene], count: int, progress: Progress
 ) -> tuple[Tensor, Tensor]:
     parts = []
     for start in range(0, count, _BATCH):
         rows = range(start, min(start + _BATCH, count))
-        images = torch.stack([classifier.frame(scene_at(row)).image for row in rows])
-        parts.append(classifier.predict(eight_bit(images)))
+        images = torch.stack([framed.framing.apply(scene_at(row)).image for row in rows])
+        parts.append(framed.predict(eight_bit(images)))
         progress.advance(len(rows) / count)
     prediction, logits = (torch.cat(part) for part in zip(*parts, strict=True))
     return prediction, logits
 
 
 def _table(
-    classifier: Classifier, prediction: Tensor, logits: Tensor, before: Tensor | None, every: int
-) -> "pd.DataFrame":
-    import pandas as pd
-
-    goal, scored = classifier.goal, "scores" in classifier.network.offers
+    framed: FramedModel, prediction: Tensor, logits: Tensor, before: Tensor | None, every: int
+) -> pd.DataFrame:
+    goal, scored = framed.goal, "scores" in framed.model.offers
     probabilities = (logits.softmax(1) if scored else logits).numpy()  # Labels come one-hot.
     columns = {
         "frame": np.arange(len(prediction)) * every,
-        "prediction": classifier.named(prediction),
+        "prediction": framed.named(prediction),
         "confidence": probabilities.max(1),
         "label_probability": probabilities[:, int(goal.label)],
         "target_probability": None if goal.target is None else probabilities[:, int(goal.target)],
-        "clean_prediction": None if before is None else classifier.named(before),
-        "counted": True if before is None else classifier.right(before),
-        "success": classifier.fooled(prediction),
+        "clean_prediction": None if before is None else framed.named(before),
+        "counted": True if before is None else framed.right(before),
+        "success": framed.fooled(prediction),
     }
     return pd.DataFrame({name: values for name, values in columns.items() if values is not None})

@@ -1,11 +1,18 @@
-"""Resizing and perspective, on float images shaped (N, C, H, W).
+"""Resizing, perspective and pasting, on float images shaped (N, C, H, W).
 
 Points are (x, y), and run from -1 to 1 between an image's outer edges.
 """
 
+from numbers import Integral
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from feint.core import checks
+from feint.errors import InputError
 
 Size = tuple[int, int]  # (height, width)
 
@@ -14,6 +21,15 @@ SQUARE = torch.tensor([[-1.0, -1.0], [1.0, -1.0], [1.0, 1.0], [-1.0, 1.0]], dtyp
 
 def size_of(images: Tensor) -> Size:
     return images.shape[-2], images.shape[-1]
+
+
+def read_size(size: Any) -> Size:
+    pair = (size, size) if isinstance(size, Integral) else size
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise InputError(f"size must be a number of pixels or (height, width), not {size!r}.")
+    for side in pair:
+        checks.integer("size", side)
+    return int(pair[0]), int(pair[1])
 
 
 def at_most(size: Size, longest: float) -> Size:
@@ -89,3 +105,21 @@ def warp(images: Tensor, homographies: Tensor, size: Size, outside: str) -> Tens
 
 def eight_bit(images: Tensor) -> Tensor:
     return (images * 255).round() / 255
+
+
+def as_bytes(images: Tensor) -> np.ndarray:
+    """One image or many, as uint8 with the channels last."""
+    return (images * 255).round().byte().movedim(-3, -1).contiguous().numpy()
+
+
+def as_layer(colours: Tensor, mask: Tensor) -> Tensor:
+    """Colours (C, H, W) times their opacity (H, W), with that as a last channel.
+
+    In this form a layer can be resized and warped without colours bleeding out of the mask.
+    """
+    return torch.cat([colours * mask, mask[None].to(colours)])
+
+
+def stick(images: Tensor, layers: Tensor, exposure: Tensor | float) -> Tensor:
+    """Images (N, C, H, W) under layers that are already in place."""
+    return images * (1 - layers[:, -1:]) + exposure * layers[:, :-1]

@@ -1,37 +1,37 @@
 """Pictures of stickers and of drive-by tests."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.gridspec import GridSpec
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from torch import Tensor
 
-from feint.core.arrays import as_array
+from feint.core.arrays import Data, as_array
 from feint.core.plotting import BLUE, GREY, ORANGE, new_figure
-
-if TYPE_CHECKING:
-    from feint.physical.drive import DriveBy
-    from feint.physical.stickers import Stickers
 
 _CONDITIONS = {"yaw": "Angle (degrees)", "distance": "Relative distance", "light": "Relative light"}
 
 
-def plot_stickers(stickers: "Stickers") -> Figure:
+def plot_stickers(
+    views: pd.DataFrame, examples: np.ndarray, layer: Tensor, outline: Data, coverage: float
+) -> Figure:
     figure, grid = _sheet(8, 4.2, 6, [1, 1.7])
-    counted = stickers.views[stickers.views["counted"]]
-    for column, example in enumerate(stickers.examples):
+    counted = views[views["counted"]]
+    for column, example in enumerate(examples):
         view = counted.iloc[column]
         _show_frame(
             figure.add_subplot(grid[0, column]), example, view["prediction"], view["success"]
         )
 
-    layer = stickers.layer(3).movedim(0, 2).numpy()
-    backdrop = np.where(as_array(stickers.outline), 0.8, 1.0)[..., None]
+    picture = layer.movedim(0, 2).numpy()
+    backdrop = np.where(as_array(outline), 0.8, 1.0)[..., None]
     axes = figure.add_subplot(grid[1, :2])
-    axes.imshow(layer[..., :3] + backdrop * (1 - layer[..., 3:]), interpolation="nearest")
-    axes.set_title(f"Stickers on {stickers.coverage:.0%} of the object", fontsize=10)
+    axes.imshow(picture[..., :3] + backdrop * (1 - picture[..., 3:]), interpolation="nearest")
+    axes.set_title(f"Stickers on {coverage:.0%} of the object", fontsize=10)
     axes.set_axis_off()
 
     panels = grid[1, 2:].subgridspec(1, len(_CONDITIONS))
@@ -51,10 +51,11 @@ def plot_stickers(stickers: "Stickers") -> Figure:
     return figure
 
 
-def plot_drive(drive: "DriveBy") -> Figure:
-    figure, grid = _sheet(8, 3.8, len(drive.examples), [1, 2])
-    frames = drive.frames
-    for column, (example, row) in enumerate(zip(drive.examples, drive.example_rows, strict=True)):
+def plot_drive(
+    frames: pd.DataFrame, examples: np.ndarray, rows: np.ndarray, label: Any, target: Any
+) -> Figure:
+    figure, grid = _sheet(8, 3.8, len(examples), [1, 2])
+    for column, (example, row) in enumerate(zip(examples, rows, strict=True)):
         frame, axes = frames.iloc[row], figure.add_subplot(grid[0, column])
         _show_frame(axes, example, frame["prediction"], frame["success"])
         axes.set_xlabel(f"frame {frame['frame']}", fontsize=8)
@@ -62,13 +63,10 @@ def plot_drive(drive: "DriveBy") -> Figure:
     axes = _rate_axes(figure.add_subplot(grid[1, :]), "Frame")
     axes.set_ylabel("Probability")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    lines = (("label", drive.label, BLUE), ("target", drive.target, ORANGE))
-    for role, name, colour in lines:
+    for role, name, colour in (("label", label, BLUE), ("target", target, ORANGE)):
         if name is not None:
-            text = f"{role.capitalize()}: {_short(name)}"
-            axes.plot(
-                frames["frame"], frames[f"{role}_probability"], ".-", color=colour, label=text
-            )
+            text, belief = f"{role.capitalize()}: {_short(name)}", frames[f"{role}_probability"]
+            axes.plot(frames["frame"], belief, ".-", color=colour, label=text)
     for entry in figure.legend(loc="outside lower right", ncols=2, frameon=False).get_texts():
         entry.set_parse_math(False)
     return figure

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -14,14 +15,20 @@ from feint.core.intervals import clopper_pearson
 from feint.core.outcome import Outcome
 from feint.errors import InputError
 from feint.physical import printing
-from feint.physical.masks import count_pieces
-from feint.physical.photos import Photos, from_planes, to_planes
-from feint.physical.scene import Scene, Scenes, as_layer, locate, read_corners, shared_corners
+from feint.physical.geometry import as_layer
+from feint.physical.photos import (
+    Photos,
+    Scene,
+    exposure_of,
+    from_planes,
+    locate,
+    shared_corners,
+    to_planes,
+)
 from feint.search.privacy import has_examples, keeping, require_examples
 from feint.search.result import Cost
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.figure import Figure
 
 
@@ -48,9 +55,9 @@ class Stickers(Outcome):
     outline: Data
     label: Any
     target: Any
-    views: "pd.DataFrame"
+    views: pd.DataFrame
     examples: np.ndarray
-    history: "pd.DataFrame"
+    history: pd.DataFrame
     white: float
     corners: np.ndarray | None
     fingerprints: np.ndarray
@@ -99,7 +106,9 @@ class Stickers(Outcome):
     def pieces(self) -> int:
         if not has_examples(self):
             return self.settings["piece_count"]
-        return count_pieces(as_array(self.mask))
+        from scipy import ndimage
+
+        return int(ndimage.label(as_array(self.mask))[1])
 
     @property
     def verdict(self) -> str:
@@ -113,7 +122,7 @@ class Stickers(Outcome):
     def figures(self) -> list[tuple[str, str]]:
         low, high = self.interval
         photos = self.views["photo"].nunique()
-        tested = f"{len(self.views):,} views of {photos:,} photo{'s' * (photos > 1)}"
+        tested = f"{len(self.views):,} views of {photos:,} {'photos' if photos > 1 else 'photo'}"
         return [
             ("Success", f"{self.success_rate:.1%} (95% interval {low:.1%} to {high:.1%})"),
             ("Random colours", f"{self.random_rate:.1%}, in the same mask"),
@@ -132,12 +141,10 @@ class Stickers(Outcome):
                 and others are aligned crops.
             shaded: Darkens the stickers in dark photos, as `success_rate` does.
         """
-        album = Photos(photos, "photos")
-        scenes = Scenes(album, read_corners(corners, len(album), "corners"))
+        album = Photos(photos, "photos", corners)
         layer, changed = self.layer(album.channels), []
         for index in range(len(album)):
-            scene = self.recognise(scenes[index])
-            stuck, touched = scene.with_stickers(layer, scene.exposure(self.white) if shaded else 1)
+            stuck, touched = self.paste(layer, album[index], shaded=shaded)
             raw = album.raw(index)
             old = as_tensor(raw).cpu()
             new = from_planes(stuck.image, album.axis, old.dtype)
@@ -167,7 +174,7 @@ class Stickers(Outcome):
         from feint.physical.plots import plot_stickers
 
         require_examples(self, "the plot")
-        return plot_stickers(self)
+        return plot_stickers(self.views, self.examples, self.layer(3), self.outline, self.coverage)
 
     def layer(self, channels: int) -> Tensor:
         """The colours and then the mask, as floats (channels + 1, H, W)."""
@@ -177,13 +184,16 @@ class Stickers(Outcome):
             raise InputError("The stickers are in colour and the photos grey. Convert them to RGB.")
         return as_layer(colours.expand(channels, -1, -1), as_tensor(self.mask).cpu())
 
-    def recognise(self, scene: Scene) -> Scene:
-        """The scene, with the corners that `rp2` was given for that photo, or for all alike."""
-        if self.corners is None or scene.corners is not None:
-            return scene
-        rows = np.flatnonzero(self.fingerprints == scene.fingerprint)
-        corners = self.corners[rows[0]] if len(rows) else shared_corners(self.corners)
-        return scene if corners is None else locate(scene.image, corners)
+    def paste(self, layer: Tensor, scene: Scene, *, shaded: bool) -> tuple[Scene, Tensor]:
+        """The scene with `layer` on, and where that changed it.
+
+        One without corners gets those that `rp2` was given for that photo, or for all alike.
+        """
+        if self.corners is not None and scene.corners is None:
+            rows = np.flatnonzero(self.fingerprints == scene.fingerprint)
+            corners = self.corners[rows[0]] if len(rows) else shared_corners(self.corners)
+            scene = scene if corners is None else locate(scene.image, corners)
+        return scene.with_stickers(layer, exposure_of(scene.whiteness, self.white) if shaded else 1)
 
     def _rate(self, column: str) -> float:
         return float(self.views[column][self.views["counted"]].mean())
