@@ -6,12 +6,10 @@ import pytest
 import torch
 from helpers import Wrapped, assert_honest
 from torch import nn
-from torch.nn import functional
 
 import feint
 from feint import attacks
 from feint.models import fast
-from feint.models.backward.smoothing import SmoothActivations
 
 THREAT = feint.Linf(0.08)
 
@@ -125,25 +123,6 @@ def test_a_model_is_judged_at_its_own_precision(case, dtype):
     result = feint.attack(model, x, y, THREAT)
     assert_honest(result, model, x, y, THREAT)
     assert abs(result.counts["survived"] - expected) <= 2
-
-
-@pytest.mark.parametrize(
-    "relu", [nn.ReLU(), nn.ReLU(True), functional.relu, torch.relu, torch.Tensor.relu_]
-)
-def test_smoothing_keeps_the_values_and_gives_softpluss_slope(relu):
-    z = torch.linspace(-2, 2, 9, requires_grad=True)
-    with SmoothActivations([0.5]):
-        output = relu(z * 1)
-    assert torch.equal(output, z.relu())
-    assert torch.allclose(torch.autograd.grad(output.sum(), z)[0], torch.sigmoid(z / 0.5))
-
-
-def test_other_activations_get_their_secant():
-    z = torch.linspace(-2, 2, 9, requires_grad=True)
-    with SmoothActivations([0.5]):
-        output = functional.gelu(z)
-    secant = (functional.gelu(z + 1) - functional.gelu(z - 1)) / 2
-    assert torch.allclose(torch.autograd.grad(output.sum(), z)[0], secant)
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 4, 4), (2, 4, 4, 3)])

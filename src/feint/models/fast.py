@@ -34,12 +34,19 @@ def fastest_batch(device: torch.device, widest: int, weights: int) -> int:
     """The batch size for a model with that many values in its widest activation and its weights."""
     if device.type != "cpu":
         return min(max(2**27 // widest, 4), 16384)
-    # Once glibc has seen a block this large freed, it stops handing activations back to the
-    # system after every pass, only to fault them in again. Untouched, the block costs nothing.
-    torch.empty(31 * 2**20, dtype=torch.uint8)
     # Activations should stay in the cache, unless streaming the weights through costs more.
     values = min(max(1_600_000, weights // 2), 6_500_000)
     return min(max(values // widest, 4), 512)
+
+
+def keep_freed_memory(device: torch.device) -> None:
+    """Stops glibc from handing activations back after every pass, only to fault them in again.
+
+    It does so for the rest of the process, once it has seen a block this large freed. Untouched,
+    the block costs nothing.
+    """
+    if device.type == "cpu":
+        torch.empty(31 * 2**20, dtype=torch.uint8, device=device)
 
 
 def worth_copying(model: nn.Module) -> bool:

@@ -319,6 +319,7 @@ class Network(Model):
         first_size = self.batch_size
         parts = [self._first_call(points[:_FIRST_BATCH], run)]
         self._hear_foreign_parts()
+        fast.keep_freed_memory(self.device)
         if self.batch_size == first_size:  # Memory did not run out.
             weights = sum(weight.numel() for weight in self._loan.parameters())
             fastest = fast.fastest_batch(self.device, self._widest, weights)

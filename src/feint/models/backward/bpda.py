@@ -1,13 +1,14 @@
 """Straight-through gradients (BPDA; Athalye, Carlini and Wagner, 2018), placed automatically."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from feint.models.backward.smoothing import WithSlope
+from feint.models.backward.smoothing import WithSlope, saves_through_hooks
 from feint.models.watch import operation
 
 _STAIRS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn", "floordiv", "floor_divide"}
@@ -35,8 +36,12 @@ class BPDA(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        if not torch.is_grad_enabled() and torch._C._current_graph_task_id() >= 0:
+            # The backward pass. A reentrant checkpoint may now run its block, as a new graph.
+            self._input, self._cuts, self._stand_ins = None, {}, {}
+            return func(*args, **kwargs)
         name = operation(func)
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad(), _outside_checkpoints():
             # What is written in place must stay the tensor that its owner holds.
             owned = bool(args) and _in_place(func) and id(args[0]) not in self._stand_ins
             args = [*args[:owned], *map(self.rejoin, args[owned:])]
@@ -57,7 +62,7 @@ class BPDA(TorchFunctionMode):
             self._cut(live)
             return func(live.detach().clone(), *args[1:], **kwargs)
         if live is args[0] and (name in _STAIRS or kwargs.get("rounding_mode")):
-            return WithSlope.apply(live, lambda z: func(z, *args[1:], **kwargs), 1.0)
+            return WithSlope.apply(live, lambda z: func(z, *args[1:], **kwargs), _identity)
         if name in _SINGULAR and live is args[0] and not _in_place(func):
             args[0] = live.view_as(live)
             args[0].register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))
@@ -89,6 +94,17 @@ class BPDA(TorchFunctionMode):
         stand_in = value + (cut - cut.detach()) * torch.where(falls, -1, 1)
         self._stand_ins[id(value)] = (value, stand_in)
         return stand_in
+
+
+def _identity(tensor: Tensor) -> Tensor:
+    return tensor
+
+
+def _outside_checkpoints() -> AbstractContextManager[Any]:
+    """Keeps what autograd saves, since a checkpoint's second run would bridge nothing."""
+    if not saves_through_hooks():
+        return nullcontext()
+    return torch.autograd.graph.saved_tensors_hooks(Tensor.detach, _identity)
 
 
 def _is_live(value: Any) -> bool:

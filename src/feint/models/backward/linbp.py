@@ -1,6 +1,6 @@
 """A backward pass that takes late activations for the identity. The forward pass is unchanged."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.graph import GradientEdge, Node
 
 from feint.models.backward.autograd_graph import Graph
-from feint.models.backward.smoothing import OnActivations
+from feint.models.backward.smoothing import Elementwise, OnActivations
 
 Gradients = Sequence[Any]  # a tensor or None for each of a node's inputs or outputs
 
@@ -29,7 +29,7 @@ class LinearActivations(OnActivations):
         self._ordinary = False
         self._norms: dict[tuple[int, int], Tensor] = {}
 
-    def activate(self, name: str, z: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+    def activate(self, name: str, z: Tensor, function: Elementwise) -> Tensor:
         # Autograd hides the node of an operation that overwrites a view.
         source = z if z._base is None else z.clone()
         output = function(source)

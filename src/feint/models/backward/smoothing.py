@@ -19,14 +19,28 @@ _ACTIVATIONS = {
     *("gelu", "silu", "mish", "hardswish", "sigmoid", "hardsigmoid", "tanh", "hardtanh"),
     *("clamp", "clamp_min", "clamp_max", "clip"),
 }
+# A ReLU's smoothed slope stops falling this many widths from 0, since subnormal numbers are slow.
+_REACH = 20
+
+Width = Tensor | float
+Elementwise = Callable[[Tensor], Tensor]
+
+
+def saves_through_hooks() -> bool:
+    """Whether hooks take what autograd saves, as they do inside a non-reentrant checkpoint.
+
+    A checkpoint runs its block again during the backward pass, outside any mode, and insists
+    that both runs save the same tensors.
+    """
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
 
 
 class WithSlope(torch.autograd.Function):
-    """Runs an elementwise function forward, and multiplies by `slope` backward."""
+    """Runs an elementwise function forward, and `backward` on the gradient."""
 
     @staticmethod
-    def forward(ctx: Any, z: Tensor, function: Callable[[Tensor], Tensor], slope: Any) -> Tensor:
-        ctx.slope = slope
+    def forward(ctx: Any, z: Tensor, function: Elementwise, backward: Elementwise) -> Tensor:
+        ctx.sloped = backward
         output = function(z)
         if output is z:
             ctx.mark_dirty(z)
@@ -34,7 +48,7 @@ class WithSlope(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return gradient * ctx.slope, None, None
+        return ctx.sloped(gradient), None, None
 
 
 class OnActivations(TorchFunctionMode):
@@ -51,11 +65,11 @@ class OnActivations(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         name = operation(func)
-        if name not in _ACTIVATIONS or not args or not getattr(args[0], "requires_grad", False):
+        if name not in _ACTIVATIONS or not args or not _is_tracked(args[0]):
             return func(*args, **kwargs)
         return self.activate(name, args[0], lambda z: func(z, *args[1:], **kwargs))
 
-    def activate(self, name: str, z: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+    def activate(self, name: str, z: Tensor, function: Elementwise) -> Tensor:
         raise NotImplementedError
 
     def revisit_relu(self, z: Tensor, node: Node) -> None:
@@ -73,7 +87,7 @@ class RecordActivations(OnActivations):
         super().__init__()
         self.inputs: list[Tensor] = []
 
-    def activate(self, name: str, z: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+    def activate(self, name: str, z: Tensor, function: Elementwise) -> Tensor:
         self.inputs.append(z.detach().clone())
         return function(z)
 
@@ -85,39 +99,46 @@ class SmoothActivations(OnActivations):
     """Gives the k-th activation the slope that it has on average, `widths[k]` around its input.
 
     A unit that is off, but that the attack could turn on, then shows up in the gradient.
+
+    A width of 0.0 leaves its activation alone. A width may also be a 0-dim tensor on the model's
+    device, which a CUDA graph reads afresh at each replay. Its value is never looked at, so it
+    must be positive. On a CPU, floats save one pass over each activation.
     """
 
-    def __init__(self, widths: Iterable[float]) -> None:
+    def __init__(self, widths: Iterable[Width]) -> None:
         super().__init__()
         self._widths = iter(widths)
 
-    def width(self, z: Tensor) -> Tensor | float | None:
+    def width(self, z: Tensor) -> Width | None:
         """The next activation's width, or `None` to leave it as it is."""
-        return width if (width := next(self._widths, 0.0)) > 0 else None
+        width = next(self._widths, 0.0)
+        return width if isinstance(width, Tensor) or width > 0 else None
 
-    def activate(self, name: str, z: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
-        if (width := self.width(z.detach())) is None:
+    def activate(self, name: str, z: Tensor, function: Elementwise) -> Tensor:
+        values = z.detach()
+        if (width := self.width(values)) is None:
             return function(z)
-        with torch.no_grad():
-            if name == "relu":
-                slope = _softplus_slope(z, width)
-            else:
-                slope = function(z + 2 * width).sub_(function(z - 2 * width)).div_(4 * width)
-        return WithSlope.apply(z, function, slope)
+        if name == "relu":
+            backward = _softplus_backward(values, width)
+        else:
+            backward = _secant_backward(values, width, function)
+        if saves_through_hooks():
+            function(z.clone())  # Only to save what the activation ordinarily does.
+        return WithSlope.apply(z, function, backward)
 
     def revisit_relu(self, z: Tensor, node: Node) -> None:
         if (width := self.width(z)) is not None:
-            slope = _softplus_slope(z, width)
-            node.register_hook(lambda _, incoming: (incoming[0] * slope,))
+            backward = _softplus_backward(z, width)
+            node.register_hook(lambda _, incoming: (backward(incoming[0]),))
 
 
 class SmoothEverywhere(SmoothActivations):
     """One width for all activations. It notes whether the gradient came through any."""
 
-    def __init__(self, width: float) -> None:
+    def __init__(self, width: Width) -> None:
         super().__init__(repeat(width))
 
-    def activate(self, name: str, z: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+    def activate(self, name: str, z: Tensor, function: Elementwise) -> Tensor:
         output = super().activate(name, z, function)
         if output.requires_grad:
             # Once a view is overwritten, the model may go on with its base instead.
@@ -146,9 +167,32 @@ class SmoothInProportion(SmoothActivations):
         return (share * variance.sqrt_()).to(z.dtype).clamp_(min=torch.finfo(z.dtype).tiny)
 
 
-def _softplus_slope(z: Tensor, width: Tensor | float) -> Tensor:
-    # The floor keeps subnormal numbers, which are slow, away.
-    return z.div(width).clamp_(min=-20).sigmoid_()
+def _is_tracked(value: Any) -> bool:
+    # A reentrant checkpoint first runs its block under `no_grad`.
+    return getattr(value, "requires_grad", False) and torch.is_grad_enabled()
+
+
+def _softplus_backward(z: Tensor, width: Width) -> Elementwise:
+    """Multiplies by sigmoid(z / width), in one kernel. `z` may be overwritten in the meantime."""
+    if isinstance(width, Tensor) or not 1e-30 < width < 1e3:  # Its multiples must fit z's type.
+        kept, beta = z.div(width).clamp_(min=-_REACH), 1.0
+    else:
+        kept, beta = z.clamp(min=-_REACH * width), 1 / width
+
+    def backward(gradient: Tensor) -> Tensor:
+        # The kernel is vectorised only if both are laid out alike, which a flattening undoes.
+        if gradient.is_cpu and gradient.stride() != kept.stride():
+            gradient = torch.empty_like(kept).copy_(gradient)
+        return torch.ops.aten.softplus_backward.default(gradient, kept, beta, _REACH)
+
+    return backward
+
+
+@torch.no_grad()
+def _secant_backward(z: Tensor, width: Width, function: Elementwise) -> Elementwise:
+    """Multiplies by the slope of the line through `function` at two widths on either side."""
+    step = 2 * width
+    return function(z + step).sub_(function(z - step)).div_(2 * step).mul
 
 
 class _Relus(TorchDispatchMode):
