@@ -13,7 +13,8 @@ from sklearn.svm import SVC
 from table_cases import SCALE, TREES, blobs, encoded, fit, least_on_table, small_table
 
 import feint
-from feint.certify import audit, challenges, planes
+from feint.certify import audit, base
+from feint.certify.linear import scores
 from feint.certify.trees.paths import Paths
 from feint.models.estimators import links, smooth
 from feint.models.estimators.forest import Forest
@@ -64,7 +65,7 @@ def overstate(_, solution):
 SABOTAGE = {
     "weights": (LogisticRegression, {}, smooth.Linear, "__init__", shrink_weights),
     "link": (LogisticRegression, {"threshold": 0.8}, links.Softmax, "cut", lambda *_: (1.0, 0.16)),
-    "linear solver": (LogisticRegression, {}, planes, "least_move", overstate),
+    "linear solver": (LogisticRegression, {}, scores, "least_move", overstate),
     "split": (TREES["xgboost"], {}, Forest, "__init__", move_a_split),
     "category": (TREES["forest"], {}, Splits, "__init__", forget_a_category),
     "leaf": (TREES["lightgbm"], {}, Forest, "__init__", change_a_leaf),
@@ -163,8 +164,8 @@ def test_a_disagreement_in_a_late_block_withdraws_the_earlier_ones_too(monkeypat
 def test_another_attack_that_beats_a_bound_withdraws_it(monkeypatch):
     x, y = blobs()
     model = fit(LogisticRegression(), x, y)
-    after(monkeypatch, planes, "least_move", overstate)
-    monkeypatch.setattr(audit, "audit", lambda *_: None)
+    after(monkeypatch, scores, "least_move", overstate)
+    monkeypatch.setattr(base, "audit", lambda *_: None)
     report = feint.evaluate(model, x[:5], None, feint.L2(domain=None), effort="quick")
     assert not report.result.lower_bound.any() and "audit" in report.findings[0]
 
@@ -177,14 +178,13 @@ def test_every_challenge_could_exist_and_each_end_and_category_is_tried(monkeypa
         seen.append(batch[1])
 
     for name in ("corners", "single_changes", "mixtures"):
-        after(monkeypatch, challenges.Challenges, name, record)
+        after(monkeypatch, audit.Challenges, name, record)
     feint.evaluate(model, TABLE[:3], None, THREAT)
     tried = [set(column.tolist()) for column in torch.cat(seen).T]
     assert tried[0] >= {0, 6} and tried[1] >= {-2, 3} and tried[2:] == [{0, 1}, {0, 1, 2, 3}]
 
 
 def test_the_audit_imports_no_solver():
-    for module in (audit, challenges):
-        tree = ast.parse(Path(module.__file__).read_text(encoding="utf-8"))
-        imported = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
-        assert {name for name in imported if "exact" in name} <= {challenges.__name__}
+    tree = ast.parse(Path(audit.__file__).read_text(encoding="utf-8"))
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+    assert imports and not any("certify" in ast.unparse(node) for node in imports)

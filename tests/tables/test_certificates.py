@@ -22,7 +22,7 @@ from table_cases import NORMS, TREES, blobs, fit
 
 import feint
 from feint.attacks import Exact
-from feint.certify.programs import Program
+from feint.certify.milp import Program
 from feint.search.budget import Budget
 
 

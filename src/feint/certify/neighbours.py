@@ -6,16 +6,21 @@ is a polytope. Points are tried in the order of a quick bound, until that passes
 
 import math
 from functools import partial
-from typing import Any
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from feint.certify.examples import Solved, farthest_along, has_answer, submit_nearest
-from feint.certify.polytope import Box, Limits, Move, nearest
+from feint.certify.base import EstimatorCertifier, Solved
+from feint.certify.linear.examples import farthest_along, has_answer, submit_nearest
+from feint.certify.linear.polytope import LatticeRow, Limits, Move, nearest
+from feint.models.base import Model
 from feint.models.estimators.agreement import distance_noise
+from feint.models.estimators.copies import Copy
+from feint.models.estimators.smooth import Neighbours
 from feint.search.search import Search
+from feint.threats.balls import Ball
 from feint.threats.block import Lattice
 
 _SCREENS = 12
@@ -24,18 +29,26 @@ _ROUNDS = 100
 _CANDIDATES = 2000
 
 
-def solve(search: Search, work: float) -> Solved:
-    model: Any = search.model
-    block, rows, steepest = search.judge.block, search.open_rows(), torch.zeros_like(search.attempt)
-    copy, lattices = model.structure, (block.lattice, block.widest_lattice)
-    features = model.features(block.for_model(block.inputs)) - copy.centre
-    slopes = torch.from_numpy(model.front.slopes(copy.points.numpy()))
-    for row in rows.tolist():
-        if not search.budget.late:
-            taker, holder = _Sample(search, row, features[row], slopes, lattices, work).solve()
-            steepest[row] = slopes[taker] - slopes[holder]
-            search.progress.advance(1 / len(rows))
-    return Solved(has_answer(search), farthest_along(search, steepest))
+class NeighboursCertifier(EstimatorCertifier[Neighbours]):
+    kind = Neighbours
+
+    @classmethod
+    def of(cls, model: Model, ball: Ball) -> Self | None:
+        return super().of(model, ball) if ball.p == 2 else None
+
+    def solve(self, search: Search, work: float) -> Solved:
+        copy, block, rows = self.copy, search.judge.block, search.open_rows()
+        lattices = (block.lattice, block.widest_lattice)
+        features = copy.features(block.for_model(block.inputs)) - copy.classifier.centre
+        slopes = torch.from_numpy(copy.preprocessor.gradients(copy.classifier.points.numpy()))
+        steepest = torch.zeros_like(search.region.origin)
+        for row in rows.tolist():
+            if not search.budget.late:
+                sample = _Sample(search, copy, row, features[row], slopes, lattices, work)
+                taker, holder = sample.solve()
+                steepest[row] = slopes[taker] - slopes[holder]
+                search.progress.advance(1 / len(rows))
+        return Solved(has_answer(search), farthest_along(search, steepest))
 
 
 class _Sample:
@@ -44,20 +57,20 @@ class _Sample:
     def __init__(
         self,
         search: Search,
+        copy: Copy[Neighbours],
         row: int,
         features: Tensor,
         slopes: Tensor,
         lattices: tuple[Lattice, Lattice],
         work: float,
     ) -> None:
-        model: Any = search.model
-        copy, goal, block = model.structure, search.goal, search.judge.block
-        self._search, self._row = search, torch.tensor([row])
+        neighbours, goal, block = copy.classifier, search.goal, search.judge.block
+        self._search, self._copy, self._row = search, copy, torch.tensor([row])
         self._limits, self._features = Limits(work, search.budget), features
-        self._box, self._widest = (Box.of(lattice, row) for lattice in lattices)
-        self._own = (copy.squares - 2 * copy.points @ features).numpy()
+        self._box, self._widest = (LatticeRow.of(lattice, row) for lattice in lattices)
+        self._own = (neighbours.squares - 2 * neighbours.points @ features).numpy()
         self._pulls = block.rates(self._row.expand(len(slopes)), slopes).numpy()
-        taking = goal[self._row].met_by(copy.labels).numpy()
+        taking = goal[self._row].met_by(neighbours.labels).numpy()
         self._takers, self._holders = np.flatnonzero(taking), np.flatnonzero(~taking)
         self._holders = self._holders[self._own[self._holders].argsort()]
         self._holder_pulls = self._pulls[self._holders]
@@ -77,18 +90,18 @@ class _Sample:
 
     def _noise_within(self, reach: float) -> np.ndarray:
         """How far rounding can move each squared distance, after any move up to `reach`."""
-        model: Any = self._search.model
-        copy, front, block = model.structure, model.front, self._search.judge.block
+        neighbours, preprocessor = self._copy.classifier, self._copy.preprocessor
+        block = self._search.judge.block
         # An example's columns move by their lattice's moves times this.
         units = block.rates(self._row, torch.ones(1, len(self._box.low), dtype=torch.float64))
         room = np.maximum(-self._widest.low, self._widest.high).clip(max=reach) * units[0].numpy()
         room = room[: block.inputs.shape[1]]
         point = block.for_model(block.inputs[self._row]).double().numpy()
         with np.errstate(invalid="ignore"):
-            before, after = (front.feature_magnitudes(point, move) for move in (0, room))
-        moved = np.linalg.norm(after - before) + front.longest_jump
-        spread = copy.squares.sqrt().numpy() + float(self._features.norm()) + moved
-        return distance_noise(copy, front, np.linalg.norm(after), spread)
+            before, after = (preprocessor.feature_magnitudes(point, move) for move in (0, room))
+        moved = np.linalg.norm(after - before) + preprocessor.longest_jump
+        spread = neighbours.squares.sqrt().numpy() + float(self._features.norm()) + moved
+        return distance_noise(neighbours, preprocessor, np.linalg.norm(after), spread)
 
     def _sweep(self, until_example: bool) -> tuple[float, int]:
         """Tries the points in order. Gives a bound on the distance, and the point that sets it."""

@@ -78,7 +78,7 @@ def data_from(
         hints |= {"classes": named_classes(options.classes), "class_names": None}
     parts = UnpackedPipeline(model.model) if model is not None and model.is_estimator else None
     if parts is not None:
-        hints["encoded"] = lambda names: parts.flow(names).categories
+        hints["encoded"] = lambda names: parts.lineage(names).categories
     if size := size_from(options.size):
         plain = {"crop_share": 1.0, "keep_aspect": False, "interpolation": "bilinear"}
         hints["resizing"] = (hints.get("resizing") or plain) | {"size": size}

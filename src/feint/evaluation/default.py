@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from feint.attacks import exact
+from feint.certify import certifier_for
 from feint.evaluation import findings
 from feint.evaluation.black_box import full_queries
 from feint.evaluation.boundary import try_free_moves
@@ -27,8 +28,8 @@ class DefaultSearch(Method):
 
     def run(self, search: Search) -> None:
         settled, minimal = torch.zeros_like(search.searched), search.judge.block.eps is None
-        if exact.applies(search):
-            settled = exact.Exact(_WORK[self.effort]).solve(search)
+        if certifier_for(search) is not None:
+            settled = exact.Exact(_WORK[self.effort]).solve(search).settled
             if search.budget.timed_out:
                 return
         with search.without(settled):

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feint.core.options import Options
 from feint.errors import InputError
-from feint.models.estimators import Estimator, UnpackedPipeline
-from feint.models.estimators.ensembles import Ensemble
+from feint.models.estimators import UnpackedPipeline
+from feint.models.estimators.copies import Copy, make_copy
+from feint.models.estimators.ensembles import TreeEnsemble
 from feint.models.estimators.forest import Forest
+from feint.models.estimators.libraries import Unsupported
 from feint.models.estimators.smooth import Linear
 from feint.threats.norms import Threat
 from feint.threats.tabular import frames
@@ -47,24 +48,29 @@ def widened(model: Any, x: Any, threat: Any) -> tuple[Any, Any]:
     """The samples and the threat. A categorical dtype gains the categories that it lacked."""
     if not isinstance(threat, Threat):
         return x, threat
-    parts, columns = model if isinstance(model, UnpackedPipeline) else None, threat.domain
+    pipeline, columns = model if isinstance(model, UnpackedPipeline) else None, threat.domain
     if frames.is_frame(x) and isinstance(columns, str):
         frame = frames.as_frame(x, "x")
-        columns = Columns.of(frame, frozen=_ignored_text(parts, frame)).sourced(under_test=True)
+        columns = Columns.of(frame, frozen=_ignored_text(pipeline, frame)).sourced(under_test=True)
     if not (isinstance(columns, Columns) and columns.origin and columns.origin.under_test):
         return x, threat
     frame, origin = frames.as_frame(x, "x"), columns.origin
     rules = rules_of(columns, frame, named=frames.is_frame(x))
     evidence = [_Evidence() for _ in rules]
-    if parts is not None:
-        evidence = _from_steps(parts, frame)
+    if pipeline is not None:
+        evidence = _from_steps(pipeline, frame)
         pairs = zip(rules, evidence, strict=True)
         rules = [_with_categories(column, shown.categories, origin) for column, shown in pairs]
         x = _holding_categories(x, rules) if frames.is_frame(x) else x
-        model = _without_bounds(parts, x, threat, rules)
-        _add_structure(evidence, model)
-        has_trees = isinstance(parts.ensemble, Ensemble)
-        origin = replace(origin, hides_splits=has_trees and model.structure is None)
+        try:
+            copy = make_copy(pipeline, _without_bounds(pipeline, x, threat, rules))
+        except Unsupported:
+            # The run's own copy reports its reason, and `hides_splits` forbids proofs on trees.
+            copy = None
+        if copy is not None:
+            _add_structure(evidence, copy)
+        has_trees = isinstance(pipeline.ensemble, TreeEnsemble)
+        origin = replace(origin, hides_splits=has_trees and copy is None)
     wider = [_with_range(*pair, origin) for pair in zip(rules, evidence, strict=True)]
     guessed = tuple(
         after.name
@@ -74,17 +80,17 @@ def widened(model: Any, x: Any, threat: Any) -> tuple[Any, Any]:
     return x, replace(threat, domain=Columns(tuple(wider), replace(origin, guessed=guessed)))
 
 
-def _ignored_text(parts: UnpackedPipeline | None, frame: "pd.DataFrame") -> list[Any]:
+def _ignored_text(pipeline: UnpackedPipeline | None, frame: "pd.DataFrame") -> list[Any]:
     """Identifiers and free text that a pipeline drops."""
-    if parts is None:
+    if pipeline is None:
         return []
-    used = parts.flow(list(frame)).used
+    used = pipeline.lineage(list(frame)).used
     columns = enumerate(frame.items())
     return [name for at, (name, series) in columns if at not in used and frames.is_free(series)]
 
 
-def _from_steps(parts: UnpackedPipeline, frame: "pd.DataFrame") -> list[_Evidence]:
-    used, known = parts.flow(list(frame)).used, parts.categories(frame)
+def _from_steps(pipeline: UnpackedPipeline, frame: "pd.DataFrame") -> list[_Evidence]:
+    used, known = pipeline.lineage(list(frame)).used, pipeline.categories(frame)
     return [_Evidence(at in used, tuple(known.get(at, ()))) for at in range(frame.shape[1])]
 
 
@@ -118,26 +124,26 @@ def _holding_categories(x: "pd.DataFrame", rules: list[Column]) -> "pd.DataFrame
 
 
 def _without_bounds(
-    parts: UnpackedPipeline, x: Any, threat: Threat, rules: list[Column]
-) -> Estimator:
-    """The model, read as it is without the inferred bounds."""
-    encoded = parts.encoded(list(frames.as_frame(x, "x")))
+    pipeline: UnpackedPipeline, x: Any, threat: Threat, rules: list[Column]
+) -> TableSpace:
+    """The rows without the inferred bounds, which would hide the splits beyond them."""
+    encoded = pipeline.encoded(list(frames.as_frame(x, "x")))
     opened = [column if at in encoded else _opened(column) for at, column in enumerate(rules)]
     unbounded = replace(threat, domain=Columns(tuple(opened)), mask=None)
-    return Estimator(parts, TableSpace(x, unbounded, parts.encoded), Options())
+    return TableSpace(x, unbounded, pipeline.encoded)
 
 
-def _add_structure(evidence: list[_Evidence], model: Estimator) -> None:
-    if isinstance(forest := model.structure, Forest):
+def _add_structure(evidence: list[_Evidence], copy: Copy[Any]) -> None:
+    if isinstance(forest := copy.classifier, Forest):
         for at, column in enumerate(forest.numbers.tolist()):
             own = slice(*forest.first[at : at + 2])
             sides = np.append(forest.least[own], forest.most[own])
             sides = sides[np.abs(sides) < _NO_REAL_SPLIT]
             evidence[column].matters = bool(len(sides))
             evidence[column].reaches = (sides.min(), sides.max()) if len(sides) else ()
-    elif isinstance(model.structure, Linear):
-        weights = model.front.slopes(model.structure.weights.numpy())
-        for column in np.flatnonzero(model.front.plain).tolist():
+    elif isinstance(copy.classifier, Linear):
+        weights = copy.preprocessor.gradients(copy.classifier.weights.numpy())
+        for column in np.flatnonzero(copy.preprocessor.plain).tolist():
             evidence[column].matters = bool(weights[:, column].any())
 
 

@@ -9,7 +9,7 @@ import math
 import numpy as np
 import torch
 
-from feint.certify.examples import Solved
+from feint.certify.base import EstimatorCertifier, Solved
 from feint.certify.trees.bounds import bound_by_leaves
 from feint.certify.trees.branching import branch
 from feint.certify.trees.climbing import climb, worst_points
@@ -17,6 +17,7 @@ from feint.certify.trees.paths import Paths
 from feint.certify.trees.program import Allowance, run_programs
 from feint.certify.trees.reach import reach_each, reach_in_groups
 from feint.certify.trees.samples import Samples
+from feint.models.estimators.forest import Forest
 from feint.search.search import Search
 
 _MOST_COSTS = 2**23
@@ -24,23 +25,25 @@ _RIVALS = 9
 _SCOUTING_STEPS, _CLIMBING_STEPS = 8, 24
 
 
-def solve(search: Search, work: float) -> Solved:
-    paths, rows = Paths(search.model.structure), search.open_rows()
-    solver, searched = _Solver(search, work), torch.zeros_like(search.searched)
-    worst, refused = search.judge.block.inputs.clone(), []
-    for some in rows.split(max(1, _MOST_COSTS // int(paths.forest.first[-1]))):
-        if search.budget.late:
-            break
-        samples = Samples(search, paths, some)
-        searched[some] = (
-            _nearest_leaves(samples) if len(paths.forest) == 1 else solver.solve(samples)
-        )
-        samples.finish()
-        proven = np.flatnonzero(search.judge.certified[some].numpy())
-        worst[some[proven]] = samples.examples(proven, worst_points(samples, proven))
-        refused += samples.refused
-        search.progress.advance(len(some) / len(rows))
-    return Solved(searched, worst, refused)
+class TreeCertifier(EstimatorCertifier[Forest]):
+    kind = Forest
+
+    def solve(self, search: Search, work: float) -> Solved:
+        forest, rows = self.copy.classifier, search.open_rows()
+        paths, solver = Paths(forest), _Solver(search, len(forest.base), work)
+        settled = torch.zeros_like(search.judge.open)
+        worst, refused = search.judge.block.inputs.clone(), []
+        for some in rows.split(max(1, _MOST_COSTS // int(forest.first[-1]))):
+            if search.budget.late:
+                break
+            samples = Samples(search, paths, some)
+            settled[some] = _nearest_leaves(samples) if len(forest) == 1 else solver.solve(samples)
+            samples.finish()
+            proven = np.flatnonzero(search.judge.certified[some].numpy())
+            worst[some[proven]] = samples.examples(proven, worst_points(samples, proven))
+            refused += samples.refused
+            search.progress.advance(len(some) / len(rows))
+        return Solved(settled, worst, refused)
 
 
 def _nearest_leaves(samples: Samples) -> bool:
@@ -61,11 +64,11 @@ def _nearest_leaves(samples: Samples) -> bool:
 
 
 class _Solver:
-    def __init__(self, search: Search, work: float) -> None:
+    def __init__(self, search: Search, classes: int, work: float) -> None:
         self._search, self._work = search, work
         seed = torch.randint(2**62, (), generator=search.generator)
         self._random = np.random.default_rng(int(seed))
-        targeted = search.goal.target is not None and len(search.classes()) > 2
+        targeted = search.goal.target is not None and classes > 2
         deciding = targeted or search.judge.block.eps is not None
         self._allowance = Allowance(work, deciding, len(search.open_rows()))
 

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from feint.certify.programs import Program
+from feint.certify.milp import Program
 from feint.certify.trees.reach import Reached, reach
 from feint.certify.trees.samples import Samples
 

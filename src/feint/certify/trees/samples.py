@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feint.certify.examples import submit
-from feint.certify.halfspace import FARTHEST
+from feint.certify.base import FARTHEST, submit
 from feint.certify.trees.paths import Paths
 from feint.models.estimators.splits import MISSING
 from feint.search.search import Search

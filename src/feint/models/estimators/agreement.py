@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from feint.models.estimators.copies import Copy
 from feint.models.estimators.forest import Forest
+from feint.models.estimators.libraries import dense
 from feint.models.estimators.links import Link
-from feint.models.estimators.preprocessor import AffinePreprocessor, dense
-from feint.models.estimators.smooth import Duels, Linear, Neighbours
+from feint.models.estimators.preprocessor import AffinePreprocessor
+from feint.models.estimators.smooth import Linear, Neighbours, OneVsOne
 
 _FEW_SCORES = 2**20
 
@@ -45,21 +47,22 @@ class Copied(NamedTuple):
     raw: Scores | None
 
 
-def copied(structure: Any, front: AffinePreprocessor, points: Tensor, shift: Scores) -> Copied:
-    """`shift` is what a threshold takes from the scores of a copy that does not hold it."""
+def copied(copy: Copy[Any], points: Tensor) -> Copied:
+    """The scores of a solvable copy."""
+    classifier, preprocessor = copy.classifier, copy.preprocessor
     values = points.cpu().double().numpy()
-    if isinstance(structure, Forest):
-        return _of_forest(structure, front.exact(values))
-    if isinstance(structure, Neighbours):
-        return Copied(_of_neighbours(structure, front, values), None)
-    linear = LinearScores(structure, front, values)
+    if isinstance(classifier, Forest):
+        return _of_forest(classifier, preprocessor.exact(values))
+    if isinstance(classifier, Neighbours):
+        return Copied(_of_neighbours(classifier, preprocessor, values), None)
+    linear = RoundedScores(classifier, preprocessor, values)
     raw = Scores(linear.values, linear.noise)
-    if structure.duels is not None:
-        return _of_duels(structure.duels, raw)
-    return Copied(Scores(raw.values - shift.values, raw.noise + shift.noise), raw)
+    if classifier.duels is not None:
+        return _of_duels(classifier.duels, raw)
+    return Copied(Scores(raw.values - copy.shift.numpy(), raw.noise + copy.shift_noise), raw)
 
 
-class LinearScores:
+class RoundedScores:
     """A linear copy's scores at some points.
 
     Attributes:
@@ -67,15 +70,17 @@ class LinearScores:
         overflow_noise: The noise of a sum so large that the library may overflow in it.
     """
 
-    def __init__(self, linear: Linear, front: AffinePreprocessor, points: np.ndarray) -> None:
-        self.values = front.features(points) @ linear.weights.numpy().T
+    def __init__(
+        self, linear: Linear, preprocessor: AffinePreprocessor, points: np.ndarray
+    ) -> None:
+        self.values = preprocessor.features(points) @ linear.weights.numpy().T
         self.values += linear.bias.numpy()
-        error = front.rounding + linear.rounding
-        by_entry, besides = front.magnitudes(linear.sizes.numpy())
-        self._entries, self._by_entry = np.abs(dense(front.expand(points))), error * by_entry
+        error = preprocessor.rounding + linear.rounding
+        by_entry, besides = preprocessor.magnitudes(linear.sizes.numpy())
+        self._entries, self._by_entry = np.abs(dense(preprocessor.expand(points))), error * by_entry
         self._besides = error * (besides + linear.bias.abs().numpy())
-        self.drift = self._by_entry[:, : front.searched].copy()
-        self.drift[:, len(front.low) :] = 0
+        self.drift = self._by_entry[:, : preprocessor.searched].copy()
+        self.drift[:, len(preprocessor.low) :] = 0
         self.overflow_noise = error * linear.largest_sum / 2
 
     @cached_property
@@ -96,7 +101,7 @@ class LinearScores:
 
 
 def distance_noise(
-    copy: Neighbours, front: AffinePreprocessor, sizes: Any, spread: Any
+    copy: Neighbours, preprocessor: AffinePreprocessor, sizes: Any, spread: Any
 ) -> np.ndarray:
     """How far rounding can move a squared distance, beside what it adds to all of them alike.
 
@@ -107,7 +112,7 @@ def distance_noise(
     # Libraries expand the square around the origin, so errors grow with the distance from it.
     lengths = spread + 2 * float(copy.centre.norm())
     expanded = 2**-51 * (copy.points.shape[1] + 8) * lengths**2
-    moved = front.rounding * sizes
+    moved = preprocessor.rounding * sizes
     return expanded + copy.rounding * spread**2 + moved * (2 * spread + moved)
 
 
@@ -117,16 +122,18 @@ def _of_forest(forest: Forest, values: np.ndarray) -> Copied:
     return Copied(Scores(scores, noise / 2), Scores(scores - forest.shift, noise))
 
 
-def _of_neighbours(copy: Neighbours, front: AffinePreprocessor, points: np.ndarray) -> Scores:
-    features = torch.from_numpy(front.features(points)) - copy.centre
+def _of_neighbours(
+    copy: Neighbours, preprocessor: AffinePreprocessor, points: np.ndarray
+) -> Scores:
+    features = torch.from_numpy(preprocessor.features(points)) - copy.centre
     squares = torch.addmm(copy.squares, features, copy.points.T, alpha=-2)
     nearest = torch.stack([own.amin(1) for own in copy.by_class(squares)], 1).numpy()
     spread = (features.norm(dim=1) + copy.squares.max().sqrt()).numpy()
-    sizes = np.linalg.norm(front.feature_magnitudes(points), axis=1)
-    return Scores(-nearest, distance_noise(copy, front, sizes, spread)[:, None])
+    sizes = np.linalg.norm(preprocessor.feature_magnitudes(points), axis=1)
+    return Scores(-nearest, distance_noise(copy, preprocessor, sizes, spread)[:, None])
 
 
-def _of_duels(duels: Duels, raw: Scores) -> Copied:
+def _of_duels(duels: OneVsOne, raw: Scores) -> Copied:
     values, noise = (duels.table(torch.from_numpy(part)).numpy() for part in raw)
     noise = np.abs(noise)
     # Each class also ties with itself.

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from feint.models.estimators.ensembles import Ensemble, Tree
-from feint.models.estimators.names import Unsupported
+from feint.models.estimators.ensembles import Tree, TreeEnsemble
+from feint.models.estimators.libraries import Unsupported
 
 _MOST_NODES = 400_000
 
@@ -24,7 +24,7 @@ def against_order(tree: Tree, blank: float) -> np.ndarray:
     return differs & tree.takes_blank & (tree.left >= 0)
 
 
-def with_plain_splits(ensemble: Ensemble, blank: float, ranges: Ranges) -> Ensemble:
+def with_plain_splits(ensemble: TreeEnsemble, blank: float, ranges: Ranges) -> TreeEnsemble:
     """`ranges` names the features to rewrite. They must never be NaN."""
     trees, room = [], _MOST_NODES
     for tree in ensemble.trees:

@@ -10,10 +10,9 @@ import numpy as np
 from scipy import sparse, special
 
 from feint.errors import InputError
-from feint.models.estimators.ensembles import Ensemble, Tree, in_float32
+from feint.models.estimators.ensembles import Tree, TreeEnsemble, in_float32
+from feint.models.estimators.libraries import Unsupported, dense
 from feint.models.estimators.links import Softmax
-from feint.models.estimators.names import Unsupported
-from feint.models.estimators.preprocessor import dense
 from feint.threats.tabular.frames import is_frame
 
 # LightGBM takes anything this small for 0.
@@ -22,7 +21,7 @@ _LIGHTGBM_ZERO = float(np.float32(1e-35))
 _LIGHTGBM_LARGEST = 1e300
 
 
-class Classifier:
+class BoosterClassifier:
     """A `Booster`, with the calls that its library's classifier has."""
 
     def __init__(self, booster: Any) -> None:
@@ -70,7 +69,7 @@ class Classifier:
 
 def named_categories(core: Any, frame: Any) -> dict[int, list[Any]]:
     """The categories of each of a frame's columns that had the category dtype in training."""
-    if isinstance(core, Classifier):
+    if isinstance(core, BoosterClassifier):
         booster = core.booster
     else:
         booster = core.get_booster() if hasattr(core, "get_booster") else core.booster_
@@ -119,7 +118,9 @@ def _split_as_categories(trees: list[Tree]) -> list[int]:
     return sorted({int(tree.feature[node]) for tree in trees for node in tree.members})
 
 
-def _xgboost(booster: Any, rounds: int | None, missing: float, raw: Callable[..., Any]) -> Ensemble:
+def _xgboost(
+    booster: Any, rounds: int | None, missing: float, raw: Callable[..., Any]
+) -> TreeEnsemble:
     learner = json.loads(booster.save_raw("json"))["learner"]
     objective, kind = learner["objective"]["name"], learner["gradient_booster"]
     if kind["name"] == "gblinear":
@@ -148,7 +149,7 @@ def _xgboost(booster: Any, rounds: int | None, missing: float, raw: Callable[...
         return in_float32(_coded(features, list(categories.values())))
 
     categorical = _split_as_categories(trees)
-    return Ensemble(trees, prepare, Softmax(), raw, np.float32, categorical, categories, blank)
+    return TreeEnsemble(trees, prepare, Softmax(), raw, np.float32, categorical, categories, blank)
 
 
 def _stored_apart_from_absent(matrix: Any) -> np.ndarray:
@@ -180,7 +181,7 @@ def _xgboost_tree(tree: dict[str, Any], label: int, weight: float) -> Tree:
     return Tree(left, right, features, thresholds, missing_left, blank, value, label, members)
 
 
-def _lightgbm(booster: Any, raw: Callable[..., Any]) -> Ensemble:
+def _lightgbm(booster: Any, raw: Callable[..., Any]) -> TreeEnsemble:
     model = booster.dump_model()
     objective, *settings = model.get("objective", "custom").split()
     if objective not in ("binary", "multiclass"):
@@ -209,7 +210,7 @@ def _lightgbm(booster: Any, raw: Callable[..., Any]) -> Ensemble:
             is_zero &= has_blanks
         return np.where(is_zero, 0, values)
 
-    return Ensemble(
+    return TreeEnsemble(
         trees,
         prepare,
         Softmax(float(link.get("sigmoid", 1))),
@@ -245,7 +246,7 @@ def _lightgbm_tree(root: dict[str, Any], label: int, rounds: int, thresholds: st
     return Tree(left, right, feature, limit.astype(float), missing, blank, value, label, members)
 
 
-def _xgboost_classifier(core: Any) -> Ensemble:
+def _xgboost_classifier(core: Any) -> TreeEnsemble:
     rounds = core.best_iteration + 1 if hasattr(core, "best_iteration") else None
     return _xgboost(
         core.get_booster(),
@@ -255,19 +256,19 @@ def _xgboost_classifier(core: Any) -> Ensemble:
     )
 
 
-def _lightgbm_classifier(core: Any) -> Ensemble:
+def _lightgbm_classifier(core: Any) -> TreeEnsemble:
     return _lightgbm(core.booster_, lambda data: core.predict(data, raw_score=True))
 
 
-def _bare(core: Classifier) -> Ensemble:
+def _bare(core: BoosterClassifier) -> TreeEnsemble:
     if core.is_xgboost:
         return _xgboost(core.booster, None, math.nan, core.raw)
     return _lightgbm(core.booster, core.raw)
 
 
-READERS: dict[str, Callable[[Any], Ensemble]] = {
+READERS: dict[str, Callable[[Any], TreeEnsemble]] = {
     "XGBClassifier": _xgboost_classifier,
     "XGBRFClassifier": _xgboost_classifier,
     "LGBMClassifier": _lightgbm_classifier,
-    "Classifier": _bare,
+    "BoosterClassifier": _bare,
 }

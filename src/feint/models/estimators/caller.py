@@ -1,16 +1,16 @@
 """Calls the user's own estimator, and reads its answers."""
 
-import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from feint.core.options import Options
 from feint.errors import InputError
+from feint.models.estimators.libraries import guarded
+from feint.models.estimators.pipeline import UnpackedPipeline
 from feint.threats.space import Space
+from feint.threats.tabular.frames import is_frame
 
 _SEVERAL_LABELS = "The model gives several labels per sample; Feint needs one."
 
@@ -22,10 +22,20 @@ class Caller:
         scoring: The name of the method that gives scores, if the model has one.
     """
 
-    def __init__(self, model: Any, classes: np.ndarray, space: Space, options: Options) -> None:
-        self._model, self._space, self._threshold = model, space, options.threshold
-        self._places = {label: place for place, label in enumerate(classes.tolist())}
-        self.scoring = self._scoring_method(options.outputs)
+    def __init__(
+        self,
+        pipeline: UnpackedPipeline,
+        space: Space,
+        threshold: float | None = None,
+        outputs: str | None = None,
+    ) -> None:
+        assert pipeline.classes is not None
+        self.classes = pipeline.classes
+        self._model, self._space, self._threshold = pipeline.whole, space, threshold
+        self._places = {label: place for place, label in enumerate(self.classes.tolist())}
+        self.scoring = self._scoring_method(outputs)
+        if is_frame(space.x):
+            pipeline.check_columns(list(space.x.columns))
 
     def scores(self, batch: Tensor, method: str) -> np.ndarray:
         return np.asarray(guarded(getattr(self._model, method), self._space.present(batch)))
@@ -57,22 +67,9 @@ class Caller:
             if not hasattr(model, "predict_proba") or outputs == "labels":
                 raise InputError("threshold is a probability, and the model has no predict_proba.")
             return "predict_proba"
-        names = ("decision_function", "predict_proba")[:: -1 if outputs == "probabilities" else 1]
-        return next((name for name in names if outputs != "labels" and hasattr(model, name)), None)
-
-
-def guarded(call: Callable[[Any], Any], data: Any) -> Any:
-    """The call's value. If the model or a step refuses the data, the error names a cure."""
-    with warnings.catch_warnings():
-        # The user has seen these once, and a search makes thousands of calls.
-        warnings.filterwarnings("ignore", ".*(feature names|unknown categories)")
-        try:
-            return call(data)
-        except (ValueError, KeyError, TypeError) as error:
-            cure = ""
-            if "categor" in str(error) or "convert" in str(error):
-                cure = (
-                    " Leave such rows out of x, and say which categories can exist with "
-                    "domain=feint.Columns.of(x, categorical=...)."
-                )
-            raise InputError(f"The model refused its input: {error}.{cure}") from error
+        if outputs == "labels":
+            return None
+        names = ["decision_function", "predict_proba"]
+        if outputs == "probabilities":
+            names.reverse()
+        return next((name for name in names if hasattr(model, name)), None)

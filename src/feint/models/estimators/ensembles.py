@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from feint.models.estimators.libraries import Unsupported, dense, known_as
 from feint.models.estimators.links import Link, Mean, Softmax
-from feint.models.estimators.names import Unsupported, known_as
-from feint.models.estimators.preprocessor import dense
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Tree:
 
 
 @dataclass(frozen=True)
-class Ensemble:
+class TreeEnsemble:
     """Trees whose leaves add up to a score for each class. The highest score wins.
 
     Attributes:
@@ -99,13 +98,13 @@ def _tree(estimator: Any, value: Callable[[np.ndarray], np.ndarray], label: int 
     return Tree(*splits, *missing, value(tree.value[:, 0]), label)
 
 
-def _forest(core: Any) -> Ensemble:
+def _forest(core: Any) -> TreeEnsemble:
     members = getattr(core, "estimators_", [core])
     trees = [_tree(member, lambda shares: shares) for member in members]
-    return Ensemble(trees, in_float32, Mean(len(trees)))
+    return TreeEnsemble(trees, in_float32, Mean(len(trees)))
 
 
-def _gradient_boosting(core: Any) -> Ensemble:
+def _gradient_boosting(core: Any) -> TreeEnsemble:
     if core.init_ != "zero" and (core.init is not None or not known_as(core.init_)):
         raise Unsupported("its initial estimator")
     link = _link(core, {"log_loss": Softmax(), "exponential": Softmax(2)})
@@ -114,7 +113,7 @@ def _gradient_boosting(core: Any) -> Ensemble:
         _tree(member, lambda value: core.learning_rate * value[:, 0], label + binary)
         for (_, label), member in np.ndenumerate(stages)
     ]
-    return Ensemble(trees, in_float32, link, core.decision_function)
+    return TreeEnsemble(trees, in_float32, link, core.decision_function)
 
 
 def _link(core: Any, by_loss: dict[str, Link]) -> Link:
@@ -123,7 +122,7 @@ def _link(core: Any, by_loss: dict[str, Link]) -> Link:
     return by_loss[core.loss]
 
 
-def _histogram_boosting(core: Any) -> Ensemble:
+def _histogram_boosting(core: Any) -> TreeEnsemble:
     def read(predictor: Any, label: int) -> Tree:
         nodes, leaf = predictor.nodes, predictor.nodes["is_leaf"].astype(bool)
         bits = np.unpackbits(predictor.raw_left_cat_bitsets.view(np.uint8), 1, bitorder="little")
@@ -148,7 +147,7 @@ def _histogram_boosting(core: Any) -> Ensemble:
         known = core._preprocessor.named_transformers_["encoder"].categories_
         places = np.flatnonzero(core.is_categorical_).tolist()
         categories = {place: list(values) for place, values in zip(places, known, strict=True)}
-    return Ensemble(
+    return TreeEnsemble(
         trees,
         lambda features: dense(core._preprocess_X(features, reset=False)),
         _link(core, {"log_loss": Softmax()}),
@@ -158,7 +157,7 @@ def _histogram_boosting(core: Any) -> Ensemble:
     )
 
 
-READERS: dict[str, Callable[[Any], Ensemble]] = {
+READERS: dict[str, Callable[[Any], TreeEnsemble]] = {
     "DecisionTreeClassifier": _forest,
     "ExtraTreeClassifier": _forest,
     "RandomForestClassifier": _forest,

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from feint.models.estimators.ensembles import Ensemble
-from feint.models.estimators.names import Unsupported
+from feint.models.estimators.ensembles import TreeEnsemble
+from feint.models.estimators.libraries import Unsupported
 from feint.models.estimators.preprocessor import AffinePreprocessor
 from feint.models.estimators.splits import MISSING, Splits
 
@@ -23,9 +23,13 @@ class Forest(Splits):
     """
 
     def __init__(
-        self, ensemble: Ensemble, front: AffinePreprocessor, classes: int, threshold: float | None
+        self,
+        ensemble: TreeEnsemble,
+        preprocessor: AffinePreprocessor,
+        classes: int,
+        threshold: float | None,
     ) -> None:
-        super().__init__(ensemble, front)
+        super().__init__(ensemble, preprocessor)
         self.label, self.link = np.array([tree.label for tree in ensemble.trees]), ensemble.link
         self.value = self._ensemble.joined("value")
         self.base, self.shift = np.zeros(classes), np.zeros(classes)
@@ -42,7 +46,7 @@ class Forest(Splits):
             chosen = np.flatnonzero((subset := self.subset[nodes]) >= 0)
             options = cells[chosen] - self.first[self.attribute[nodes[chosen]]]
             left[chosen] = self.subsets[subset[chosen], options]
-        if self._front.gaps.any():
+        if self._preprocessor.gaps.any():
             left = np.where(cells == MISSING, self.missing_left[nodes], left)
         return left
 
@@ -88,16 +92,16 @@ class Forest(Splits):
 
     def _calibrate(self, threshold: float | None) -> None:
         """Sets the base scores, and checks the whole reading against the library's own sums."""
-        ensemble, front = self._ensemble, self._front
+        ensemble, preprocessor = self._ensemble, self._preprocessor
         random = np.random.default_rng(0)
         points = random.integers(
             self.first[:-1], self.first[1:], (_CHECKED_POINTS, len(self.first) - 1)
         )
-        gaps = np.flatnonzero(front.gaps[self.numbers])
+        gaps = np.flatnonzero(preprocessor.gaps[self.numbers])
         points[:, gaps] = np.where(
             random.random((len(points), len(gaps))) < 0.2, MISSING, points[:, gaps]
         )
-        values = self.values(points, np.tile(front.base, (len(points), 1)))
+        values = self.values(points, np.tile(preprocessor.base, (len(points), 1)))
         sums = self.scores(self.leaves(points))
         leaf_sizes = np.abs(self.value).reshape(len(self.left), -1).max(1) * (self.left < 0)
         largest = np.maximum.reduceat(leaf_sizes, self.roots)
@@ -110,7 +114,7 @@ class Forest(Splits):
                 self.shift[0] = self.base[0] = self.link.cut(threshold)[0]
                 self.value = self.value * [0, 1]
             return
-        raw = np.reshape(ensemble.raw(front.transform(values)), (len(values), -1))
+        raw = np.reshape(ensemble.raw(preprocessor.transform(values)), (len(values), -1))
         bases = np.pad(raw, ((0, 0), (len(self.base) - raw.shape[1], 0))) - sums
         self.base = np.median(bases, 0)
         # The copy's own sums are rounded too, and a library may decide by rounded probabilities.

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import special
 
-from feint.models.estimators.names import known_as
+from feint.models.estimators.libraries import known_as
 
 
 class Link(Protocol):

@@ -7,7 +7,7 @@ predictions in a way that no copy knows of.
 import inspect
 from typing import Any
 
-from feint.models.estimators.names import Unsupported, library_of
+from feint.models.estimators.libraries import Unsupported, library_of
 
 # Each of these either acts only while fitting, or is read by the code that copies its class.
 _SCIKIT_LEARN = """

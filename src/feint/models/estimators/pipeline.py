@@ -8,15 +8,17 @@ import numpy as np
 
 from feint.errors import InputError
 from feint.models.estimators import boosters, ensembles
-from feint.models.estimators.names import Unsupported, known_as, library_of
+from feint.models.estimators.libraries import Unsupported, known_as, library_of
+from feint.models.estimators.lineage import ColumnLineage
 from feint.models.estimators.parameters import check_parameters
-from feint.models.estimators.steps import ColumnLineage
 from feint.threats.tabular import frames
 from feint.threats.tabular.columns import free_text_advice
 from feint.threats.tabular.encoding import Encoded, Table
 from feint.threats.tabular.origin import Origin
 
 _SEARCHES = ("GridSearchCV", "RandomizedSearchCV", "HalvingGridSearchCV", "HalvingRandomSearchCV")
+# The attribute in which each of these keeps the fitted model that answers for it.
+_HOLDERS = {"FrozenEstimator": "estimator"} | dict.fromkeys(_SEARCHES, "best_estimator_")
 
 
 def is_estimator(model: Any) -> bool:
@@ -25,7 +27,10 @@ def is_estimator(model: Any) -> bool:
 
 
 class UnpackedPipeline:
-    """A fitted classifier.
+    """An estimator, with its pipelines, searches and frozen estimators taken off.
+
+    With `fitted=False` it may be any learner, to be trained. Only pipelines are then taken off,
+    since a fit does more than train what the others hold.
 
     Attributes:
         whole: What the user passed, whose `predict` is the judge.
@@ -34,30 +39,34 @@ class UnpackedPipeline:
         refuted: Whether an audit has found that Feint's copy of it is wrong.
     """
 
-    def __init__(self, model: Any) -> None:
-        self.whole = model = boosters.Classifier(model) if known_as(model) == "Booster" else model
-        self.steps: list[Any] = []
-        self.refuted = False
+    def __init__(self, model: Any, *, fitted: bool = True) -> None:
+        if fitted and known_as(model) == "Booster":
+            model = boosters.BoosterClassifier(model)
+        self.whole, self.refuted = model, False
         self._wrappers: list[Any] = []
-        while (name := known_as(model)) in ("Pipeline", "FrozenEstimator", *_SEARCHES):
+        self._lineages: dict[tuple[Any, ...], ColumnLineage] = {}
+        steps = []
+        while (name := known_as(model)) == "Pipeline" or (fitted and name in _HOLDERS):
             self._wrappers.append(model)
             if name == "Pipeline":
-                self.steps += [step for _, step in model.steps[:-1]]
-                model = model.steps[-1][1]
-            elif name == "FrozenEstimator" or hasattr(model, "best_estimator_"):
-                model = model.estimator if name == "FrozenEstimator" else model.best_estimator_
+                *before, model = (step for _, step in model.steps)
+                steps += before
+            elif hasattr(model, _HOLDERS[name]):
+                model = getattr(model, _HOLDERS[name])
             else:
                 raise InputError(f"The {name} has no fitted model. Call its fit, with refit=True.")
-        self.steps = [step for step in self.steps if step is not None and step != "passthrough"]
+        self.steps = [step for step in steps if step is not None and step != "passthrough"]
         self.core = model
-        _check_classifier(self.whole, model)
-        classes = getattr(self.whole, "classes_", None)
-        self.classes = None if classes is None else np.array(np.asarray(classes).tolist())
+        self.classes: np.ndarray | None = None
+        if fitted:
+            _check_classifier(self.whole, model)
+            if (classes := getattr(self.whole, "classes_", None)) is not None:
+                self.classes = np.array(np.asarray(classes).tolist())
 
     @property
     def library(self) -> str:
         """The package that the classifier's class comes from."""
-        is_bare = isinstance(self.core, boosters.Classifier)
+        is_bare = isinstance(self.core, boosters.BoosterClassifier)
         return library_of(self.core.booster if is_bare else self.core)
 
     @property
@@ -74,12 +83,12 @@ class UnpackedPipeline:
         return parts
 
     def check_parameters(self) -> None:
-        """Raises `Unsupported` for a setting that no proof allows for. `flow` checks the steps."""
+        """Raises `Unsupported` for a setting that no proof allows for, outside the steps."""
         for part in (*self._wrappers, self.core):
             check_parameters(part)
 
     @cached_property
-    def ensemble(self) -> ensembles.Ensemble | Unsupported | None:
+    def ensemble(self) -> ensembles.TreeEnsemble | Unsupported | None:
         """The classifier's trees, or why they cannot be read, or `None` if it has none."""
         reader = (ensembles.READERS | boosters.READERS).get(known_as(self.core))
         try:
@@ -87,16 +96,17 @@ class UnpackedPipeline:
         except Unsupported as reason:
             return reason
 
-    def flow(self, names: list[Any]) -> ColumnLineage:
-        """Where each of x's columns goes."""
-        if isinstance(trees := self.ensemble, ensembles.Ensemble):
-            return ColumnLineage(self.steps, names, trees.categorical, trees.categories)
-        return ColumnLineage(self.steps, names, [], {})
+    def lineage(self, names: list[Any]) -> ColumnLineage:
+        """Where each of x's columns goes. It is traced once, and callers must not change it."""
+        if (key := tuple(names)) not in self._lineages:
+            trees = self.ensemble if isinstance(self.ensemble, ensembles.TreeEnsemble) else None
+            self._lineages[key] = ColumnLineage(self.steps, names, trees)
+        return self._lineages[key]
 
     def categories(self, frame: Any) -> dict[int, list[Any]]:
         """The values that the model knows in each of a frame's columns of categories."""
-        known = self.flow(list(frame)).categories | self.named(frame)
-        if self.goes_by_codes and isinstance(self.ensemble, ensembles.Ensemble):
+        known = self.lineage(list(frame)).categories | self.named(frame)
+        if self.goes_by_codes and isinstance(self.ensemble, ensembles.TreeEnsemble):
             # Without names, the trees' codes are the numbers in the column itself.
             for place, codes in self.ensemble.codes.items():
                 if place < frame.shape[1] and frame.dtypes.iloc[place].kind in "fiu":
@@ -113,11 +123,11 @@ class UnpackedPipeline:
         return boosters.named_categories(self.core, frame) if self.goes_by_codes else {}
 
     def encoded(self, names: list[Any]) -> Encoded:
-        return self.flow(names).encoded
+        return self.lineage(names).encoded
 
     def check_text(self, table: Table, origin: Origin | None) -> None:
         """Refuses to swap whole texts, unless the user has called them categories."""
-        for place in sorted(self.flow(list(table.frame)).text):
+        for place in sorted(self.lineage(list(table.frame)).text):
             column = table.columns[place]
             if column.moves != "frozen" and not (origin and column.name in origin.listed):
                 raise InputError(free_text_advice(column.name, "is read as free text"))

@@ -9,9 +9,8 @@ import torch
 from scipy import sparse
 
 from feint.errors import InputError
-from feint.models.estimators.caller import guarded
-from feint.models.estimators.names import Unsupported
-from feint.models.estimators.steps import ColumnLineage
+from feint.models.estimators.libraries import Unsupported, dense, guarded
+from feint.models.estimators.lineage import ColumnLineage
 from feint.threats.space import Space
 
 _PROBE_VALUES = 2**22
@@ -19,12 +18,6 @@ _PROBE_VALUES = 2**22
 _LONG_MOVE = 2.0**400
 # Sparse matrices take longer to set up than this many columns take to multiply.
 _DENSE_OPTIONS = 500
-
-
-def dense(features: Any) -> np.ndarray:
-    if hasattr(features, "to_numpy"):
-        return features.to_numpy(float, na_value=np.nan)
-    return np.asarray(features.toarray() if sparse.issparse(features) else features, float)
 
 
 def differs(features: np.ndarray, start: np.ndarray) -> np.ndarray:
@@ -50,22 +43,22 @@ class AffinePreprocessor:
         precision: The values that each column can take.
     """
 
-    def __init__(self, steps: list[Any], flow: ColumnLineage, space: Space) -> None:
-        self._steps, self._space, self.mixes = steps, space, flow.mixes
+    def __init__(self, steps: list[Any], lineage: ColumnLineage, space: Space) -> None:
+        self._steps, self._space, self.mixes = steps, space, lineage.mixes
         self.choices = space.table.choices if space.table else []
         self.low, self.high, self.gaps = space.extent
-        self._constants = np.array([feature.constants for feature in flow.features])
+        self._constants = np.array([feature.constants for feature in lineage.features])
         self.precision = space.precision
         self.plain = np.ones(len(self.low), dtype=bool)
         self.plain[[place for choice in self.choices for place in choice.columns]] = False
         movable = [len(choice.options) for choice in self.choices if choice.offered.any()]
         self.searched = len(self.low) + sum(movable)
 
-        if flow.unknown:
-            raise Unsupported(flow.unknown[0])
-        if self.plain[list(flow.encoded)].any():
+        if lineage.unknown:
+            raise Unsupported(lineage.unknown[0])
+        if self.plain[list(lineage.encoded)].any():
             raise Unsupported("a column that it takes for categories and the threat for a number")
-        if self.gaps[list(flow.filled)].any():
+        if self.gaps[list(lineage.filled)].any():
             raise Unsupported("missing values that are filled in from other columns")
         # A row that the steps accept, to vary one column of at a time.
         self.base = np.clip(0, self.low, self.high)
@@ -168,7 +161,7 @@ class AffinePreprocessor:
             return points
         return _product(self.expand(points), self.matrix) + self.offset
 
-    def slopes(self, by_feature: np.ndarray) -> np.ndarray:
+    def gradients(self, by_feature: np.ndarray) -> np.ndarray:
         """Gradients over the features, as gradients over a search's."""
         if not self._steps and not self.choices:
             return by_feature

@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from feint.models.estimators.names import Unsupported, known_as
-from feint.models.estimators.preprocessor import dense
+from feint.models.estimators.libraries import Unsupported, dense, known_as
 
-Copy = Callable[[Tensor], Tensor]
+Smooth = Callable[[Tensor], Tensor]
 
 _LINEAR = (
     *("LogisticRegression", "LogisticRegressionCV", "LinearSVC", "SGDClassifier", "Perceptron"),
@@ -23,13 +22,13 @@ _LEAD = 1e-3
 _MORE_NEIGHBOURS = 4
 
 
-def smooth_copy(core: Any) -> Copy | None:
+def smooth_copy(core: Any) -> Smooth | None:
     name = known_as(core)
     if name in ("SVC", "NuSVC") and core.kernel != "linear":
-        return KernelMachine(core)
+        return KernelSVM(core)
     if name in ("SVC", "NuSVC"):
         linear = Linear(
-            core.coef_, core.intercept_, Duels(core) if len(core.classes_) > 2 else None
+            core.coef_, core.intercept_, OneVsOne(core) if len(core.classes_) > 2 else None
         )
         # libsvm adds up a product with each support vector, and never forms the weights.
         sizes = _tensor(core.dual_coef_).abs().amax(0) @ _tensor(core.support_vectors_).abs()
@@ -41,7 +40,7 @@ def smooth_copy(core: Any) -> Copy | None:
     if name in ("MultinomialNB", "ComplementNB"):
         return Linear(core.feature_log_prob_, core.class_log_prior_ * (name == "MultinomialNB"))
     if name == "MLPClassifier":
-        return Perceptron(core)
+        return MLP(core)
     return Neighbours(core) if name == "KNeighborsClassifier" else None
 
 
@@ -63,7 +62,7 @@ def _two_columns(scores: Tensor) -> Tensor:
     return functional.pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
 
 
-class Duels:
+class OneVsOne:
     """One-vs-one voting. A class's logit is its worst duel, which is positive if it wins all.
 
     Attributes:
@@ -97,7 +96,7 @@ class Linear:
     The library's sums and Feint's together err by at most `rounding` times `sizes` @ |features|.
     """
 
-    def __init__(self, weights: Any, bias: Any, duels: Duels | None = None) -> None:
+    def __init__(self, weights: Any, bias: Any, duels: OneVsOne | None = None) -> None:
         self.weights, self.duels = torch.atleast_2d(_tensor(weights)), duels
         self.bias = _tensor(bias).reshape(-1).expand(len(self.weights))
         self.weights, self.bias = _two_columns(self.weights.T).T, _two_columns(self.bias[None])[0]
@@ -115,7 +114,7 @@ class Linear:
         return scores if self.duels is None else self.duels(scores)
 
 
-class KernelMachine:
+class KernelSVM:
     def __init__(self, core: Any) -> None:
         if core.kernel not in ("rbf", "poly", "sigmoid"):
             raise Unsupported("its kernel")
@@ -123,7 +122,7 @@ class KernelMachine:
         self._degree, self._constant = core.degree, core.coef0
         self._vectors, self._bias = _tensor(core.support_vectors_), _tensor(core.intercept_)
         self._squares = self._vectors.square().sum(1)
-        self._duels = Duels(core) if len(core.classes_) > 2 else None
+        self._duels = OneVsOne(core) if len(core.classes_) > 2 else None
         # libsvm keeps a vector's coefficient against class j in row j, less one past its own.
         duals, spans = _tensor(core.dual_coef_), [0, *np.cumsum(core.n_support_).tolist()]
         own = [slice(*span) for span in pairwise(spans)]
@@ -148,7 +147,7 @@ class KernelMachine:
         return _two_columns(scores) if self._duels is None else self._duels(scores)
 
 
-class Perceptron:
+class MLP:
     def __init__(self, core: Any) -> None:
         self._layers = [
             (_tensor(bias), _tensor(weights))

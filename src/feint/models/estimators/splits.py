@@ -10,9 +10,9 @@ from itertools import pairwise
 import numpy as np
 
 from feint.models.estimators.blanks import with_plain_splits
-from feint.models.estimators.ensembles import Ensemble
+from feint.models.estimators.ensembles import TreeEnsemble
 from feint.models.estimators.grid import Grid, last
-from feint.models.estimators.names import Unsupported
+from feint.models.estimators.libraries import Unsupported
 from feint.models.estimators.preprocessor import AffinePreprocessor, differs
 
 MISSING = -1
@@ -33,14 +33,18 @@ class Splits:
             go left; otherwise -1.
     """
 
-    def __init__(self, ensemble: Ensemble, front: AffinePreprocessor) -> None:
-        if front.mixes:
+    def __init__(self, ensemble: TreeEnsemble, preprocessor: AffinePreprocessor) -> None:
+        if preprocessor.mixes:
             raise Unsupported("trees on mixtures of columns")
-        self._ensemble, self._front, self.choices = ensemble, front, front.choices
-        self.numbers = np.flatnonzero(front.plain)
+        self._ensemble, self._preprocessor, self.choices = (
+            ensemble,
+            preprocessor,
+            preprocessor.choices,
+        )
+        self.numbers = np.flatnonzero(preprocessor.plain)
         self._low, self._high = self._probed_range()
-        self._blank = ensemble.blank(front.transform(front.base[None]))
-        self._start = self._prepared(front.base[None])[0]
+        self._blank = ensemble.blank(preprocessor.transform(preprocessor.base[None]))
+        self._start = self._prepared(preprocessor.base[None])[0]
         self._source = self._sources()
         self._ensemble = ensemble = self._without_blanks()
         self.roots, self._takes_blank = ensemble.roots, ensemble.joined("takes_blank")
@@ -61,16 +65,16 @@ class Splits:
 
     def _probed_range(self) -> tuple[np.ndarray, np.ndarray]:
         """The columns' ranges, short of where a step would overflow. `_edges` checks the rest."""
-        front, grid = self._front, Grid(self._front.precision)
-        farthest = float(front.narrowest.max) ** 0.7 if front.has_steps else np.inf
-        farthest = np.maximum(farthest, np.abs(front.base))
-        self._is_cut_short = np.stack([front.low < -farthest, front.high > farthest])
-        ends = np.stack([front.low, front.high]).clip(-farthest, farthest)
-        low, high = np.where(front.plain, grid.value(grid.rank(ends)), front.base)
+        preprocessor, grid = self._preprocessor, Grid(self._preprocessor.precision)
+        farthest = float(preprocessor.narrowest.max) ** 0.7 if preprocessor.has_steps else np.inf
+        farthest = np.maximum(farthest, np.abs(preprocessor.base))
+        self._is_cut_short = np.stack([preprocessor.low < -farthest, preprocessor.high > farthest])
+        ends = np.stack([preprocessor.low, preprocessor.high]).clip(-farthest, farthest)
+        low, high = np.where(preprocessor.plain, grid.value(grid.rank(ends)), preprocessor.base)
         return low, high
 
-    def _without_blanks(self) -> Ensemble:
-        front, source = self._front, self._source
+    def _without_blanks(self) -> TreeEnsemble:
+        preprocessor, source = self._preprocessor, self._source
         if np.isnan(self._blank):
             return self._ensemble
         low, high = self._prepared(np.stack([self._low, self._high]))
@@ -79,12 +83,12 @@ class Splits:
         holds_blank = (low[number] <= self._blank) & (self._blank <= high[number])
         low[number[self._is_cut_short[0, column]]] = -np.inf
         high[number[self._is_cut_short[1, column]]] = np.inf
-        chosen = number[holds_blank & ~front.gaps[column]].tolist()
+        chosen = number[holds_blank & ~preprocessor.gaps[column]].tolist()
         ranges = {feature: (low[feature], high[feature]) for feature in chosen}
         return with_plain_splits(self._ensemble, self._blank, ranges)
 
     def _prepared(self, values: np.ndarray, *, wide: bool = False) -> np.ndarray:
-        return self._ensemble.prepare(self._front.transform(values, wide=wide))
+        return self._ensemble.prepare(self._preprocessor.transform(values, wide=wide))
 
     def _sends_left(self, nodes: np.ndarray, features: np.ndarray) -> np.ndarray:
         """The library's own rule, on its own features, with a row of them for each node."""
@@ -97,7 +101,7 @@ class Splits:
         return np.where(missing, self._default[nodes, None], left)
 
     def _map_splits(self) -> None:
-        front, count = self._front, len(self.left)
+        preprocessor, count = self._preprocessor, len(self.left)
         nodes, start = np.flatnonzero(self.left >= 0), self._start
         source = self._source[self._feature[nodes]]
         self.attribute, self.subset = np.zeros(count, np.int64), np.full(count, -1)
@@ -109,7 +113,7 @@ class Splits:
         edges = np.where(self.missing_left, np.inf, -np.inf)
         numeric = nodes[(source >= 0) & (source < len(self.numbers))]
         edges[numeric] = self._edges(numeric)
-        lacking = np.where(front.gaps & front.plain, np.nan, front.base)
+        lacking = np.where(preprocessor.gaps & preprocessor.plain, np.nan, preprocessor.base)
         features = self._prepared(lacking[None])[0, self._feature[numeric], None]
         self.missing_left[numeric] = self._sends_left(numeric, features)[:, 0]
         self._make_cells(numeric, edges)
@@ -118,7 +122,7 @@ class Splits:
         subsets = [np.zeros((0, width), bool)]
         for at, choice in enumerate(self.choices, len(self.numbers)):
             if len(own := nodes[source == at]):
-                rows = np.tile(front.base, (len(choice.options), 1))
+                rows = np.tile(preprocessor.base, (len(choice.options), 1))
                 rows[:, choice.columns] = choice.options
                 left = self._sends_left(own, self._prepared(rows).T[self._feature[own]])
                 distinct, place = np.unique(left, axis=0, return_inverse=True)
@@ -128,17 +132,17 @@ class Splits:
 
     def _sources(self) -> np.ndarray:
         """The attribute that each feature depends on, or -1."""
-        front = self._front
-        owners = np.full(len(front.plain) + 1, -1)
+        preprocessor = self._preprocessor
+        owners = np.full(len(preprocessor.plain) + 1, -1)
         owners[self.numbers] = np.arange(len(self.numbers))
-        sources = owners[front.sources(lambda values: self._prepared(values, wide=True))[0]]
+        sources = owners[preprocessor.sources(lambda values: self._prepared(values, wide=True))[0]]
         self._follows_number = sources >= 0
         options = [
             at for at, one in enumerate(self.choices, len(self.numbers)) for _ in one.options
         ]
-        owners = np.append(options, owners[:-1][front.gaps & front.plain]).astype(int)
+        owners = np.append(options, owners[:-1][preprocessor.gaps & preprocessor.plain]).astype(int)
         done = 0
-        for rows in front.jumps():
+        for rows in preprocessor.jumps():
             probe, feature = np.nonzero(differs(self._prepared(rows), self._start))
             sources[feature] = owners[done + probe]
             done += len(rows)
@@ -146,7 +150,7 @@ class Splits:
 
     def _edges(self, nodes: np.ndarray) -> np.ndarray:
         """The greatest value of each node's column that goes left, or an infinity."""
-        front = self._front
+        preprocessor = self._preprocessor
         feature, threshold = self._feature[nodes], self._threshold[nodes]
         if np.isin(nodes, list(self._members)).any():
             raise Unsupported("a column that it takes for categories and the threat for a number")
@@ -155,8 +159,8 @@ class Splits:
         column, feature, threshold = column[first], feature[first], threshold[first]
         # Each row of a probe tests one split of every column.
         row = np.arange(len(column)) - np.searchsorted(column, column)
-        probe = np.tile(front.base, (row.max(initial=0) + 1, 1))
-        kinds = [front.precision[place] for place in column]
+        probe = np.tile(preprocessor.base, (row.max(initial=0) + 1, 1))
+        kinds = [preprocessor.precision[place] for place in column]
 
         def features(values: np.ndarray) -> np.ndarray:
             """`values` has a row for each of several tries."""
@@ -189,7 +193,9 @@ class Splits:
         nodes = nodes[np.isfinite(edges[nodes])]
         nodes = nodes[self.attribute[nodes].argsort(kind="stable")]
         spans = np.searchsorted(self.attribute[nodes], np.arange(len(self.numbers) + 1))
-        grid = Grid([self._front.precision[at] for at in self.numbers[self.attribute[nodes]]])
+        grid = Grid(
+            [self._preprocessor.precision[at] for at in self.numbers[self.attribute[nodes]]]
+        )
         after = grid.value(grid.rank(edges[nodes]) + 1)
         first, least, most = [0], [np.empty(0)], [np.empty(0)]
         for start, stop in pairwise(spans.tolist()):

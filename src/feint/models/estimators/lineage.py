@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feint.models.estimators.names import Unsupported, known_as
+from feint.models.estimators.ensembles import TreeEnsemble
+from feint.models.estimators.libraries import Unsupported, known_as
 from feint.models.estimators.parameters import check_parameters
 
 _SCALERS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
@@ -48,14 +49,8 @@ class ColumnLineage:
         mixes: Whether some feature is a mixture of columns, as after PCA.
     """
 
-    def __init__(
-        self,
-        steps: list[Any],
-        names: list[Any],
-        categorical: list[int],
-        known: dict[int, list[Any]],
-    ) -> None:
-        """The classifier splits the `categorical` features, and has `known` values for some."""
+    def __init__(self, steps: list[Any], names: list[Any], trees: TreeEnsemble | None) -> None:
+        """`trees` follow the steps, and may split some features as categories."""
         self.encoded: dict[int, Any] = {}
         self.categories: dict[int, Any] = {}
         self.filled: set[int] = set()
@@ -69,9 +64,11 @@ class ColumnLineage:
             by_name = dict(zip(names, features, strict=True))
             features = [by_name.get(name, _Feature(frozenset())) for name in fitted]
         self.features = features = self._chain(steps, features)
-        for place in categorical:
+        if trees is None:
+            return
+        for place in trees.categorical:
             self._encode(features[place] if place < len(features) else _blend(features), None)
-        for place, values in known.items():
+        for place, values in trees.categories.items():
             if place < len(features) and features[place].copy:
                 self.categories[min(features[place].sources)] = values
 

@@ -3,7 +3,6 @@
 import math
 from typing import Any, NamedTuple
 
-import highspy
 import numpy as np
 from scipy import sparse
 
@@ -67,6 +66,8 @@ class Program:
         self._height += count
 
     def solve(self, variables: Any, costs: Any, nodes: int, gap: float = 1e-6) -> Solution:
+        import highspy  # Every evaluation imports this module, and few need the solver.
+
         low, high, whole = map(np.concatenate, zip(*self._columns, strict=True))
         row, column, factor = map(np.concatenate, zip(*self._entries, strict=True))
         places = (row.astype(np.int32), column.astype(np.int32))

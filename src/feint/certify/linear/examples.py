@@ -1,36 +1,20 @@
-"""Hands a solver's answers to the judge."""
+"""Hands the judge the moves that solvers find on a lattice."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from feint.certify.polytope import Box, Move
+from feint.certify.base import submit
+from feint.certify.linear.polytope import LatticeRow, Move
 from feint.search.search import Search
 
-METHOD = "Exact"
 # A model may turn its input into float32, and refuses what overflows that.
 _LARGEST_MOVE = 1e37
 # How far past the boundary each try aims, in multiples of the judge's clearance. The last is
 # for a sample whose boundary is at eps exactly.
 OVERSHOOTS = (2.0, 30.0, 1000.0, 30_000.0, 0.0)
-
-
-class Solved(NamedTuple):
-    """What a solver has to say about a block, beside the bounds and examples that the judge has.
-
-    Attributes:
-        settled: Whether no other search could do better on each sample.
-        worst: For each certified sample, the input within its threat that comes nearest to
-            an example, as far as the solver knows. Elsewhere the sample itself.
-        refused: Rows and inputs that a proof has ruled out because the judge refused them.
-    """
-
-    settled: Tensor
-    worst: Tensor
-    refused: Sequence[tuple[Tensor, Tensor]] = ()
 
 
 def farthest_along(search: Search, slopes: Tensor) -> Tensor:
@@ -46,24 +30,15 @@ def farthest_along(search: Search, slopes: Tensor) -> Tensor:
     return worst
 
 
-def submit(search: Search, rows: Tensor, examples: Tensor) -> Tensor:
-    """Says for each example whether the judge found it a clear success."""
-    judge = search.judge
-    if not len(rows):
-        return torch.zeros(0, dtype=torch.bool)
-    clear = judge.submit_examples(rows, examples, METHOD)
-    delta = judge.block.perturbations(rows[clear], examples[clear]).to(search.attempt)
-    search.record(rows[clear], delta, judge.size[rows[clear]].double())
-    return clear
-
-
 def submit_moves(search: Search, rows: Tensor, delta: Tensor) -> None:
     """The same for points of the lattice. A row of zeros stands for no example."""
     usable = delta.any(1) & (delta.abs() < _LARGEST_MOVE).all(1)
     submit(search, rows[usable], search.judge.block.place(rows[usable], delta[usable]))
 
 
-def submit_nearest(search: Search, row: Tensor, solve: Callable[[float], Move], box: Box) -> None:
+def submit_nearest(
+    search: Search, row: Tensor, solve: Callable[[float], Move], box: LatticeRow
+) -> None:
     """Submits what a solver finds at each overshoot, until the judge has a better clear example.
 
     On whole numbers the boundary itself is often hit, and the model's tie rule decides.

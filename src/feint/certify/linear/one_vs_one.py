@@ -12,10 +12,12 @@ from itertools import combinations
 
 import torch
 
-from feint.certify.examples import Solved, farthest_along, has_answer, submit_nearest
-from feint.certify.halfspace import allowing_for, either_way, least_move
-from feint.certify.planes import Planes
-from feint.certify.polytope import Box, Limits, nearest
+from feint.certify.base import Solved
+from feint.certify.linear.examples import farthest_along, has_answer, submit_nearest
+from feint.certify.linear.halfspace import allowing_for, either_way, least_move
+from feint.certify.linear.polytope import LatticeRow, Limits, nearest
+from feint.certify.linear.scores import LinearScores
+from feint.models.estimators.smooth import OneVsOne
 from feint.search.search import Search
 
 _POLYTOPES = 40
@@ -24,12 +26,12 @@ _MOST_LISTED = 20_000
 Wins = frozenset[tuple[int, int]]  # (winner, loser)
 
 
-def solve(search: Search, planes: Planes, work: float) -> Solved:
-    rows, slopes = search.open_rows(), torch.zeros_like(search.attempt)
-    complete = torch.zeros_like(search.searched)
+def solve(search: Search, planes: LinearScores, duels: OneVsOne, work: float) -> Solved:
+    rows, slopes = search.open_rows(), torch.zeros_like(search.region.origin)
+    complete = torch.zeros_like(search.judge.open)
     for row in rows.tolist():
         if not search.budget.late:
-            sample = _Sample(search, planes, row, work)
+            sample = _Sample(search, planes, duels, row, work)
             complete[row], duel = sample.solve(), sample.deciding_duel()
             slopes[row] = planes.slopes[duel % planes.count] * (1 if duel < planes.count else -1)
             search.progress.advance(1 / len(rows))
@@ -37,12 +39,14 @@ def solve(search: Search, planes: Planes, work: float) -> Solved:
 
 
 class _Sample:
-    def __init__(self, search: Search, planes: Planes, row: int, work: float) -> None:
+    def __init__(
+        self, search: Search, planes: LinearScores, duels: OneVsOne, row: int, work: float
+    ) -> None:
         self._search, self._row = search, torch.tensor([row])
         self._limits = Limits(work, search.budget)
-        self._duels, self._p = planes.duels, search.region.ball.p
-        self._box, same = Box.of(planes.lattice, row), self._row.expand(planes.count)
-        self._widest = Box.of(planes.widest, row)
+        self._duels, self._p = duels, search.region.ball.p
+        self._box, same = LatticeRow.of(planes.lattice, row), self._row.expand(planes.count)
+        self._widest = LatticeRow.of(planes.widest, row)
         self._walls = walls = planes.walls(same, torch.arange(planes.count), None).with_opposites()
         pairs = list(zip(self._duels.first.tolist(), self._duels.second.tolist(), strict=True))
         self._place = {pair: at for at, pair in enumerate(pairs + [pair[::-1] for pair in pairs])}

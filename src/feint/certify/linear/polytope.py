@@ -7,10 +7,9 @@ from itertools import count
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
 
-from feint.certify.halfspace import BELOW_ROUNDING
-from feint.certify.programs import WIDEST, Program
+from feint.certify.linear.halfspace import BELOW_ROUNDING
+from feint.certify.milp import WIDEST, Program
 from feint.search.budget import Budget
 from feint.threats.block import Lattice
 
@@ -25,7 +24,7 @@ _HORIZONS = 16
 
 
 @dataclass(frozen=True)
-class Box:
+class LatticeRow:
     """One row of a lattice."""
 
     low: np.ndarray
@@ -34,7 +33,7 @@ class Box:
     groups: list[slice]
 
     @classmethod
-    def of(cls, lattice: Lattice, row: int) -> "Box":
+    def of(cls, lattice: Lattice, row: int) -> "LatticeRow":
         low, high, step = (part[row].numpy() for part in lattice[:3])
         return cls(low, high, step, lattice.groups)
 
@@ -47,7 +46,7 @@ class Limits(NamedTuple):
 
 
 def nearest(
-    p: float, rates: np.ndarray, needs: np.ndarray, box: Box, cutoff: float, limits: Limits
+    p: float, rates: np.ndarray, needs: np.ndarray, box: LatticeRow, cutoff: float, limits: Limits
 ) -> Move:
     """The perturbation is `None` if none was found within `cutoff`."""
     if not (np.isfinite(rates).all() and (needs < math.inf).all()):
@@ -65,11 +64,13 @@ def nearest(
     return _programs(p, rates, needs, box, cutoff, nodes, limits.budget)
 
 
-def project(rates: np.ndarray, needs: np.ndarray, box: Box, cutoff: float) -> Move:
+def project(rates: np.ndarray, needs: np.ndarray, box: LatticeRow, cutoff: float) -> Move:
     """Under L2, without steps: Newton's method on the dual, every value of which is a bound.
 
     At multipliers u >= 0, the best point is clip(u @ rates).
     """
+    from scipy import optimize  # It is slow to import, and few evaluations need it.
+
     lengths = np.linalg.norm(rates, axis=1).clip(1e-300)
     rates, needs = rates / lengths[:, None], needs / lengths
     unit = needs.max()
@@ -109,7 +110,7 @@ def project(rates: np.ndarray, needs: np.ndarray, box: Box, cutoff: float) -> Mo
 
 
 def _branch(
-    rates: np.ndarray, needs: np.ndarray, box: Box, cutoff: float, nodes: int, budget: Budget
+    rates: np.ndarray, needs: np.ndarray, box: LatticeRow, cutoff: float, nodes: int, budget: Budget
 ) -> Move:
     """Under L2: best-first branching on the features that land between steps."""
     if not (box.step * (box.high > box.low)).any():
@@ -150,7 +151,7 @@ def _programs(
     p: float,
     rates: np.ndarray,
     needs: np.ndarray,
-    box: Box,
+    box: LatticeRow,
     cutoff: float,
     nodes: int,
     budget: Budget,

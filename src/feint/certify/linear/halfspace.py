@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from feint.certify.base import FARTHEST
 from feint.search.judge import best_per_row
 from feint.threats.balls import Ball
 from feint.threats.block import Lattice
@@ -20,8 +21,6 @@ from feint.threats.block import Lattice
 BELOW_ROUNDING = 1 - 1e-12
 _BISECTIONS = 47
 _SMALLEST = 1e-300
-# No move is tried beyond this, so that its square is finite.
-FARTHEST = 1e150
 _GAP = 1e-5
 # Branching stops after this many values, per sample, have been worked on.
 _BRANCHING_VALUES = 20_000

@@ -8,16 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feint.certify.halfspace import allowing_for, either_way, least_move
-from feint.certify.polytope import Box, Limits, Move, nearest
-from feint.models.estimators.agreement import LinearScores
+from feint.certify.linear.halfspace import allowing_for, either_way, least_move
+from feint.certify.linear.polytope import LatticeRow, Limits, Move, nearest
+from feint.models.estimators.agreement import RoundedScores
+from feint.models.estimators.copies import Copy
+from feint.models.estimators.smooth import Linear
 from feint.search.search import Search
 from feint.threats.balls import Ball
 from feint.threats.block import Lattice
 
 
 @dataclass(frozen=True)
-class Walls:
+class Constraints:
     """Conditions rates @ delta >= needs on one sample.
 
     Rounding can move each by `noise`, and by `drift` @ |delta| more. An example that clears them by
@@ -30,23 +32,25 @@ class Walls:
     drift: np.ndarray
     tolerance: float
 
-    def __getitem__(self, some: Any) -> "Walls":
+    def __getitem__(self, some: Any) -> "Constraints":
         parts = (self.rates[some], self.needs[some], self.noise[some], self.drift[some])
-        return Walls(*parts, self.tolerance)
+        return Constraints(*parts, self.tolerance)
 
-    def with_opposites(self) -> "Walls":
+    def with_opposites(self) -> "Constraints":
         """These conditions, and then each one's reverse."""
         both = self[np.tile(np.arange(len(self.needs)), 2)]
         both.rates[len(self.needs) :] *= -1
         both.needs[len(self.needs) :] *= -1
         return both
 
-    def nearest(self, p: float, box: Box, cutoff: float, limits: Limits, overshoot: float) -> Move:
+    def nearest(
+        self, p: float, box: LatticeRow, cutoff: float, limits: Limits, overshoot: float
+    ) -> Move:
         """The least move that meets the conditions with room for the solver's tolerance."""
         room = overshoot * (self.tolerance + 1e-6 * abs(self.needs.max()))
         return nearest(p, self.rates, self.needs + room, box, cutoff, limits)
 
-    def relaxed(self, box: Box, reach: float, p: float) -> tuple[np.ndarray, np.ndarray]:
+    def relaxed(self, box: LatticeRow, reach: float, p: float) -> tuple[np.ndarray, np.ndarray]:
         """Conditions that every example within `reach` meets."""
         room = np.maximum(-box.low, box.high).clip(max=reach if p else np.inf)
         drift = self.drift * np.where(self.drift > 0, room, 0)
@@ -76,32 +80,25 @@ class Overtaking:
         return least_move(ball, self.rate, self.need, lattice, cutoff, work)
 
 
-class Planes:
+class LinearScores:
     """A block's samples before a linear model.
 
     Attributes:
-        scores: Each sample's score for each class, or for each of the `duels`.
+        scores: Each sample's score for each class, or for each one-vs-one duel.
         lattice, widest: Where examples lie, and where proofs must hold.
         slopes: Each score's slopes over a search's features.
     """
 
-    def __init__(self, search: Search) -> None:
-        model: Any = search.model
-        linear, front, self._block = model.structure, model.front, search.judge.block
-        points = self._block.for_model(self._block.inputs)
-        self.duels, self.count, self.lattice = (
-            linear.duels,
-            len(linear.weights),
-            self._block.lattice,
-        )
-        self.widest = self._block.widest_lattice
+    def __init__(self, search: Search, copy: Copy[Linear]) -> None:
+        linear, block = copy.classifier, search.judge.block
+        self.count = len(linear.weights)
+        self._block, self.lattice, self.widest = block, block.lattice, block.widest_lattice
         self._judges_clearance, self._terms = search.judge.tolerance, linear.weights.shape[1] + 8
-        self.slopes = torch.from_numpy(front.slopes(linear.weights.numpy()))
-        self._copied = LinearScores(linear, front, points.double().numpy())
-        self.scores = torch.from_numpy(self._copied.values)
-        self._drift, self._shift_noise = torch.from_numpy(self._copied.drift), model.shift_noise
-        if model.shift_noise:
-            self.scores -= model.shift
+        self.slopes = torch.from_numpy(copy.preprocessor.gradients(linear.weights.numpy()))
+        points = block.for_model(block.inputs).double().numpy()
+        self._copied = RoundedScores(linear, copy.preprocessor, points)
+        self.scores = torch.from_numpy(self._copied.values).sub_(copy.shift)
+        self._drift, self._shift_noise = torch.from_numpy(self._copied.drift), copy.shift_noise
 
     def overtake(
         self, rows: Tensor, winner: Tensor, loser: Tensor, overshoot: float | None
@@ -115,11 +112,11 @@ class Planes:
         rate, reversible = allowing_for(drift, rate)
         return Overtaking(rows, rate, need - noise, self.widest, reversible)
 
-    def walls(self, rows: Tensor, winner: Tensor, loser: Tensor | None) -> Walls:
+    def walls(self, rows: Tensor, winner: Tensor, loser: Tensor | None) -> Constraints:
         """`rows` repeats one sample. Without a `loser`, the score must be positive."""
         gap = self._gap(rows, winner, loser)
         rates, needs, noise, drift = (part.numpy() for part in gap)
-        return Walls(rates, needs, noise, drift, float(self._clearance(rows, gap[2]).max()))
+        return Constraints(rates, needs, noise, drift, float(self._clearance(rows, gap[2]).max()))
 
     def may_overflow(self, rows: Tensor) -> bool:
         """Whether a score can reach infinity, where classes tie whichever was ahead.

@@ -7,39 +7,43 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feint.certify import duels
-from feint.certify.examples import (
+from feint.certify.base import EstimatorCertifier, Solved
+from feint.certify.linear import one_vs_one
+from feint.certify.linear.examples import (
     OVERSHOOTS,
-    Solved,
     farthest_along,
     has_answer,
     submit_moves,
     submit_nearest,
     unanswered,
 )
-from feint.certify.planes import Planes
-from feint.certify.polytope import Box, Limits, nearest
+from feint.certify.linear.polytope import LatticeRow, Limits, nearest
+from feint.certify.linear.scores import LinearScores
+from feint.models.estimators.smooth import Linear
 from feint.search.search import Search
 
 # Trying the best rivals first soon gives a distance that rules most others out.
 _SORTED_RIVALS = 32
 
 
-def solve(search: Search, work: float) -> Solved:
-    planes, rows = Planes(search), search.open_rows()
-    if planes.duels is not None:
-        solved = duels.solve(search, planes, work)
-    elif search.goal.target is not None and planes.count > 2:
-        solved = _reach_target(search, planes, work)
-    else:
-        solved = _pass_any_rival(search, planes, work)
-    if planes.may_overflow(rows):
-        search.judge.withdraw_proofs()
-        solved.settled.fill_(False)
-    return solved
+class LinearCertifier(EstimatorCertifier[Linear]):
+    kind = Linear
+
+    def solve(self, search: Search, work: float) -> Solved:
+        planes, rows = LinearScores(search, self.copy), search.open_rows()
+        if (duels := self.copy.classifier.duels) is not None:
+            solved = one_vs_one.solve(search, planes, duels, work)
+        elif search.goal.target is not None and planes.count > 2:
+            solved = _reach_target(search, search.goal.target, planes, work)
+        else:
+            solved = _pass_any_rival(search, planes, work)
+        if planes.may_overflow(rows):
+            search.judge.withdraw_proofs()
+            solved.settled.fill_(False)
+        return solved
 
 
-def _pass_any_rival(search: Search, planes: Planes, work: float) -> Solved:
+def _pass_any_rival(search: Search, planes: LinearScores, work: float) -> Solved:
     rivals, rows = _Rivals(search, planes, work), search.open_rows()
     nearest_rival = search.goal.label.clone()
     bound, nearest_rival[rows] = rivals.bounds(rows)
@@ -56,7 +60,7 @@ def _pass_any_rival(search: Search, planes: Planes, work: float) -> Solved:
 class _Rivals:
     """Takes each sample's rivals in turns: its best classes first, and then all."""
 
-    def __init__(self, search: Search, planes: Planes, work: float) -> None:
+    def __init__(self, search: Search, planes: LinearScores, work: float) -> None:
         self._search, self._planes, self._work = search, planes, work
         best = planes.scores.topk(min(planes.count, _SORTED_RIVALS)).indices.T
         rest = torch.arange(planes.count if len(best) < planes.count else 0)
@@ -74,7 +78,7 @@ class _Rivals:
     def least_moves(self, rows: Tensor, overshoot: float | None) -> Tensor:
         """The least move past any rival's boundary. Without an `overshoot`, it sets the floors."""
         search, ball, label = self._search, self._search.region.ball, self._search.goal.label
-        best = torch.zeros_like(search.attempt[rows])
+        best = torch.zeros_like(search.region.origin[rows])
         cutoff = torch.full((len(rows),), search.judge.block.radius, dtype=torch.float64)
         for turn, rival in enumerate(self._turns):
             if turn > 1 and search.budget.late:
@@ -102,15 +106,9 @@ class _Rivals:
         return best
 
 
-def _reach_target(search: Search, planes: Planes, work: float) -> Solved:
+def _reach_target(search: Search, target: Tensor, planes: LinearScores, work: float) -> Solved:
     """The target must overtake every other class at once."""
-    judge, ball, rows, target = (
-        search.judge,
-        search.region.ball,
-        search.open_rows(),
-        search.goal.target,
-    )
-    assert target is not None
+    judge, ball, rows = search.judge, search.region.ball, search.open_rows()
     radius = torch.full((len(rows),), judge.block.radius, dtype=torch.float64)
     # Overtaking any one class gives a bound, and is often enough.
     hardest, limits = search.goal.label.clone(), Limits(work, search.budget)
@@ -125,13 +123,13 @@ def _reach_target(search: Search, planes: Planes, work: float) -> Solved:
         if search.budget.late:
             break
         others = torch.from_numpy(np.delete(np.arange(planes.count), int(target[row])))
-        same, box = torch.full_like(others, row), Box.of(planes.lattice, row)
+        same, box = torch.full_like(others, row), LatticeRow.of(planes.lattice, row)
         walls = planes.walls(same, target[same], others)
         solver = partial(walls.nearest, ball.p, box, judge.block.radius, limits)
         submit_nearest(search, same[:1], solver, box)
         if judge.block.eps is None or not judge.found[row]:
             reach = min(judge.block.radius, float(judge.size[row])) * (1 + 1e-6)
-            box = Box.of(planes.widest, row)
+            box = LatticeRow.of(planes.widest, row)
             bound = nearest(ball.p, *walls.relaxed(box, reach, ball.p), box, reach, limits)[1]
             judge.prove(same[:1], torch.tensor([min(bound, reach)], dtype=torch.float64))
         search.progress.advance(1 / len(rows))
