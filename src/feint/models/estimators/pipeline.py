@@ -26,11 +26,17 @@ def is_estimator(model: Any) -> bool:
     return (has_fit or callable(getattr(model, "predict", None))) and not callable(model)
 
 
-class UnpackedPipeline:
-    """An estimator, with its pipelines, searches and frozen estimators taken off.
+def split_pipeline(model: Any) -> tuple[list[Any], Any]:
+    """The transformers of any nested pipelines, in order, and what follows them, fitted or not."""
+    if known_as(model) != "Pipeline":
+        return [], model
+    *steps, last = (step for _, step in model.steps)
+    inner, core = split_pipeline(last)
+    return [step for step in steps if step is not None and step != "passthrough"] + inner, core
 
-    With `fitted=False` it may be any learner, to be trained. Only pipelines are then taken off,
-    since a fit does more than train what the others hold.
+
+class UnpackedPipeline:
+    """A fitted classifier, with its pipelines, searches and frozen estimators taken off.
 
     Attributes:
         whole: What the user passed, whose `predict` is the judge.
@@ -39,29 +45,20 @@ class UnpackedPipeline:
         refuted: Whether an audit has found that Feint's copy of it is wrong.
     """
 
-    def __init__(self, model: Any, *, fitted: bool = True) -> None:
-        if fitted and known_as(model) == "Booster":
+    def __init__(self, model: Any) -> None:
+        if known_as(model) == "Booster":
             model = boosters.BoosterClassifier(model)
         self.whole, self.refuted = model, False
-        self._wrappers: list[Any] = []
-        self._lineages: dict[tuple[Any, ...], ColumnLineage] = {}
-        steps = []
-        while (name := known_as(model)) == "Pipeline" or (fitted and name in _HOLDERS):
-            self._wrappers.append(model)
-            if name == "Pipeline":
-                *before, model = (step for _, step in model.steps)
-                steps += before
-            elif hasattr(model, _HOLDERS[name]):
-                model = getattr(model, _HOLDERS[name])
-            else:
+        self.steps, self.core = split_pipeline(model)
+        while attribute := _HOLDERS.get(name := known_as(self.core)):
+            if not hasattr(self.core, attribute):
                 raise InputError(f"The {name} has no fitted model. Call its fit, with refit=True.")
-        self.steps = [step for step in steps if step is not None and step != "passthrough"]
-        self.core = model
-        self.classes: np.ndarray | None = None
-        if fitted:
-            _check_classifier(self.whole, model)
-            if (classes := getattr(self.whole, "classes_", None)) is not None:
-                self.classes = np.array(np.asarray(classes).tolist())
+            steps, self.core = split_pipeline(getattr(self.core, attribute))
+            self.steps += steps
+        _check_classifier(model, self.core)
+        classes = getattr(model, "classes_", None)
+        self.classes = None if classes is None else np.array(np.asarray(classes).tolist())
+        self._lineages: dict[tuple[Any, ...], ColumnLineage] = {}
 
     @property
     def library(self) -> str:
@@ -84,8 +81,12 @@ class UnpackedPipeline:
 
     def check_parameters(self) -> None:
         """Raises `Unsupported` for a setting that no proof allows for, outside the steps."""
-        for part in (*self._wrappers, self.core):
+        part = self.whole
+        while part is not self.core:
             check_parameters(part)
+            name = known_as(part)
+            part = part.steps[-1][1] if name == "Pipeline" else getattr(part, _HOLDERS[name])
+        check_parameters(self.core)
 
     @cached_property
     def ensemble(self) -> ensembles.TreeEnsemble | Unsupported | None:
