@@ -12,9 +12,7 @@ from scipy.stats import binomtest
 
 import feint
 from feint import attacks
-from feint.report.as_json import as_json
 from feint.report.html import page
-from feint.report.saving import kind_of
 from feint.search.result import PER_SAMPLE
 
 MODEL, X, Y = linear_case()
@@ -139,8 +137,8 @@ def test_a_version_1_file_still_opens():
 )
 def test_a_version_2_file_of_each_kind_still_opens(path):
     run = feint.load(path)
-    assert kind_of(run).lower().replace(" ", "-") == path.stem.removeprefix("version-2-")
-    assert escape(as_json(run)["verdict"]) in page(run)
+    assert run.kind.lower().replace(" ", "-") == path.stem.removeprefix("version-2-")
+    assert escape(run.to_json()["verdict"]) in page(run)
 
 
 def test_a_version_2_table_is_whole():

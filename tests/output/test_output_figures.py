@@ -11,9 +11,7 @@ import torch
 from scipy.stats import binomtest
 
 import feint
-from feint.report.as_json import as_json
 from feint.report.html import page
-from feint.report.tables import harmful_stopped
 
 # Row k of class 0 lies k / 100 from the boundary, for k from 1 to 10.
 X = torch.stack([0.5 + torch.arange(1, 11) / 50, torch.full((10,), 0.5)], 1)
@@ -44,8 +42,8 @@ def test_an_accuracy_is_at_most_that_with_the_undecided_samples():
     assert figures["Robust accuracy"].startswith("at most 80.0% (50.0% if")
     assert "at least 20.0%" in figures["Integrity"] and "50.0% with the 3" in figures["Integrity"]
     assert report.by_class["robust_accuracy_high"].tolist() == [0.8]
-    assert as_json(report)["robust_range"] == [0.5, 0.8] and "accuracy high" in page(report)
-    assert harmful_stopped(report.result).mean() == 0.5
+    assert report.to_json()["robust_range"] == [0.5, 0.8] and "accuracy high" in page(report)
+    assert report.harmful_stopped.mean() == 0.5
     assert "accuracy high" not in page(evaluated(feint.Linf(0.035)))
 
 
@@ -53,7 +51,7 @@ def test_a_sample_that_is_undecided_at_one_eps_of_a_list_widens_that_range_alone
     report = evaluated(feint.Linf([0.015, 0.035]))
     report.result.details["correct_at_eps"][2] = 0
     assert report.range_at(0.015) == (0.8, 0.9) and report.range_at(0.035) == (0.7, 0.7)
-    assert [row["accuracy_high"] for row in as_json(report)["curve"]] == [0.9, 0.7]
+    assert [row["accuracy_high"] for row in report.to_json()["curve"]] == [0.9, 0.7]
     assert report.plot().axes[0].lines[0].get_ydata().tolist() == [0.9, 0.7]
 
 

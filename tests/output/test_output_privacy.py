@@ -19,7 +19,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import feint
-from feint.report.as_json import as_json, summarised
 from feint.report.html import page
 
 STORED = Path(__file__).parent.parent / "stored"
@@ -116,10 +115,10 @@ def test_each_kind_of_run_keeps_its_figures_without_its_samples(path, tmp_path):
     inner = getattr(bare, "result", bare)
     held = {item.name for item in fields(inner) if getattr(inner, item.name) is not None}
     assert not held & {"x", "adversarial", "attempt", "originals", "examples", "sticker", "bases"}
-    before, after = (dict(summarised(run).figures) for run in (whole, bare))
+    before, after = (dict(run.figures) for run in (whole, bare))
     assert before.keys() == after.keys()
     assert {name for name in before if before[name] != after[name]} <= {"Columns may move"}
-    assert as_json(bare)["verdict"] == as_json(whole)["verdict"]
+    assert bare.to_json()["verdict"] == whole.to_json()["verdict"]
     assert "holds no samples" in page(bare)
 
 

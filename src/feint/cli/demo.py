@@ -21,7 +21,6 @@ from feint.core.json_values import SCHEMA
 from feint.core.terminal import printable
 from feint.errors import InputError
 from feint.files.drafts import check_free, replacing
-from feint.report.as_json import as_json
 from feint.report.gallery import draw_gallery
 from feint.report.report import Report
 from feint.threats import Linf
@@ -53,7 +52,7 @@ def run_demo(out: Path | None, seed: int, as_object: bool = False) -> Reply:
         tell(printable(f"Inputs, perturbations and adversarial examples are in {path}"))
 
     if as_object:
-        runs = {name: as_json(report) for name, report in reports.items()}
+        runs = {name: report.to_json() for name, report in reports.items()}
         facts = {"schema": SCHEMA, "kind": "demo", "picture": str(path), "runs": runs}
         return Reply(json.dumps(facts), path, write)
     console = Console(file=(text := io.StringIO()), highlight=False, markup=False)

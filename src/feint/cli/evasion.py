@@ -79,12 +79,10 @@ def evaluate(
 
 def _failures(report: Any, least: float) -> tuple[str, ...]:
     """Each figure that is below `--fail-under`. Undecided samples count against both."""
-    from feint.report.tables import harmful_stopped
-
     figures = {"robust accuracy": report.robust_accuracy}
     failures = []
     if report.violations is not None:
-        if len(stopped := harmful_stopped(report.result)):
+        if len(stopped := report.harmful_stopped):
             figures["the share of harmful rows that are stopped"] = stopped.mean()
         else:
             failures.append("Failed: no row is harmful, so --fail-under cannot test those.")

@@ -11,7 +11,7 @@ from typing import Any
 
 from feint.errors import InputError
 from feint.files.drafts import check_free, drafting, put_in_place, remove_drafts, replacing
-from feint.report.html.files import is_page
+from feint.report.html import is_page
 
 RUN, PAGE, EXAMPLES, UNFINISHED = "run.feint", "report.html", "examples", "unfinished"
 RECORD = ".feint.json"

@@ -17,7 +17,6 @@ from feint.evaluation import checkpoints
 from feint.files.data import Data, write_examples
 from feint.files.locks import locked
 from feint.files.models import Opened
-from feint.report.as_json import as_json, summarised
 from feint.report.html import save_page
 from feint.report.report import Report
 from feint.report.saving import save
@@ -95,7 +94,7 @@ class Output:
 
 
 def printed(run: Any, as_object: bool) -> str:
-    return json.dumps(as_json(run), allow_nan=False) if as_object else repr(summarised(run))
+    return json.dumps(run.to_json(), allow_nan=False) if as_object else repr(run)
 
 
 def finish_attack(output: Output, run: Any, models: Iterable[Opened], data: Data) -> Reply:

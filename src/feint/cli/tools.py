@@ -81,7 +81,7 @@ def report(
 def _page_path(out: Path, overwrite: bool) -> Path:
     from feint.cli.folder import PAGE
     from feint.files.drafts import check_free
-    from feint.report.html.files import is_page
+    from feint.report.html import is_page
 
     if out.suffix.lower() not in (".html", ".htm"):
         try:
@@ -96,7 +96,7 @@ def _page_path(out: Path, overwrite: bool) -> Path:
 def _write_page(path: Path, text: str, overwrite: bool) -> None:
     from feint.cli.folder import PAGE
     from feint.files.locks import LOCK, locked
-    from feint.report.html.files import write_page
+    from feint.report.html import write_page
 
     with ExitStack() as stack:
         # A run that is at work in the folder will need this name.

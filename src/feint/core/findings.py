@@ -23,3 +23,8 @@ class Finding(str):
 
     def format(self, *args: Any, **values: Any) -> "Finding":
         return Finding(self.code, super().format(*args, **values))
+
+
+def coded(text: str) -> Finding:
+    """The finding itself. Plain text, from a user's attack or an old file, is `"uncoded"`."""
+    return text if isinstance(text, Finding) else Finding("uncoded", text)

@@ -18,7 +18,6 @@ from feint import __version__
 from feint.core.arrays import as_array
 from feint.core.progress import Progress
 from feint.evaluation.worker import Worker
-from feint.files.store import archive
 from feint.models.estimators import UnpackedPipeline
 from feint.search.judge import VERDICT_DRAWS
 from feint.search.result import Result
@@ -138,7 +137,7 @@ def _facts(worker: Worker) -> dict[str, str]:
         getattr(options, item.name) for item in fields(options) if item.name not in _FREE_OPTIONS
     ]
     return {
-        "version of Feint": f"{__version__}, format {archive.VERSION}",
+        "version of Feint": f"{__version__}, format 3",
         "data set": digest([type(space.x).__name__, space.shape, data, worker.labels.y]),
         "threat": digest(space.threat),
         "method or options": digest([worker.job.name, worker.job.settings, *settings]),

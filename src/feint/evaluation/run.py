@@ -19,10 +19,11 @@ from feint.evaluation.ray import on_ray
 from feint.evaluation.worker import Job, Worker
 from feint.models.connect import recognise
 from feint.models.estimators import UnpackedPipeline
+from feint.search.concatenation import concatenate
 from feint.search.goal import Labels
 from feint.search.judge import Disagreement
 from feint.search.privacy import without_examples
-from feint.search.result import Result, concatenate
+from feint.search.result import Result
 from feint.threats.norms import Threat
 from feint.threats.tabular.origin import check_several_classes
 from feint.threats.tabular.space import space_for

@@ -22,7 +22,6 @@ from feint.physical.geometry import as_bytes, at_most, eight_bit, resize
 from feint.physical.photos import Photos, Scene
 from feint.physical.stickers import Stickers, misreading
 from feint.search.privacy import keeping, require_examples
-from feint.search.result import Cost
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,9 +47,6 @@ class DriveBy(Outcome):
     frames: pd.DataFrame
     examples: np.ndarray
     example_rows: np.ndarray
-    findings: list[str]
-    cost: Cost
-    settings: dict[str, Any]
 
     @property
     def success_rate(self) -> float:

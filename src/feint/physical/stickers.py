@@ -26,7 +26,6 @@ from feint.physical.photos import (
     to_planes,
 )
 from feint.search.privacy import has_examples, keeping, require_examples
-from feint.search.result import Cost
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -61,9 +60,6 @@ class Stickers(Outcome):
     white: float
     corners: np.ndarray | None
     fingerprints: np.ndarray
-    findings: list[str]
-    cost: Cost
-    settings: dict[str, Any]
 
     @property
     def success_rate(self) -> float:

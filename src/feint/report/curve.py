@@ -1,38 +1,27 @@
 """The plot of accuracy against eps."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from feint.core.intervals import Range
 from feint.core.plotting import new_figure
-from feint.report.ranges import Range
-
-if TYPE_CHECKING:
-    from feint.report.report import Report
+from feint.report.accuracies import Accuracies
 
 
-def draw_curve(report: "Report", axes: Axes | None, label: str | None) -> Figure:
+def draw_curve(report: Accuracies, axes: Axes | None, label: str | None) -> Figure:
     axes = axes or new_figure()[1]
     least, most = report.curve, report.curve_high
     # The solid line is the end that the axis names: at most, or with a target at least.
     curve, other = (most, least) if report.result.target is None else (least, most)
     ends = np.array(
-        [Range(*pair).interval(report.samples) for pair in zip(least, most, strict=True)]
+        [Range(*pair).as_rate(report.samples).interval for pair in zip(least, most, strict=True)]
     ).T
     if report.threat.eps is None:
         (line,) = axes.step(curve.index, curve, where="post", label=label)
-        axes.fill_between(
-            curve.index,
-            ends[0],
-            ends[1],
-            step="post",
-            color=line.get_color(),
-            alpha=0.15,
-            linewidth=0,
-        )
+        colour, (low, high) = line.get_color(), ends
+        axes.fill_between(curve.index, low, high, step="post", color=colour, alpha=0.15, lw=0)
     else:
         errors = np.abs(ends - curve.to_numpy())
         line = axes.errorbar(curve.index, curve, errors, marker="o", capsize=3, label=label)[0]

@@ -2,153 +2,58 @@
 
 import math
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from feint.core import checks
-from feint.core.intervals import clopper_pearson
-from feint.core.outcome import Outcome
-from feint.errors import InputError
-from feint.files.store import write_result
-from feint.report import ranges, summary, tables
-from feint.report.ranges import Range
-from feint.search.privacy import without_examples
-from feint.search.result import STATUSES, Cost, Result
-from feint.threats.norms import Threat
+from feint.core.findings import Finding
+from feint.core.intervals import Range
+from feint.core.outcome import Cost, Outcome, PageParts, Terms
+from feint.files.store import write_outcome
+from feint.report.accuracies import Accuracies
+from feint.search.result import Result
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Report(Outcome):
+class Report(Accuracies, Outcome):
     """A model's accuracy under a threat. Accuracies are shares in [0, 1].
 
     Attributes:
-        result: The outcome for each sample.
+        result: The outcome for each sample. The findings, cost and settings are its own.
     """
 
-    result: Result
+    kind = "evaluation"
+
+    findings: list[Finding] = field(init=False)
+    cost: Cost = field(init=False)
+    settings: dict[str, Any] = field(init=False)
+
+    def __post_init__(self) -> None:
+        for name in ("findings", "cost", "settings"):
+            object.__setattr__(self, name, getattr(self.result, name))
+
+    def annotated(self, findings: Iterable[str] = (), **settings: Any) -> Self:
+        return replace(self, result=self.result.annotated(findings, **settings))
+
+    def without_examples(self) -> Self:
+        return replace(self, result=self.result.without_examples())
+
+    def save(self, path: str | os.PathLike[str], *, examples: bool = True) -> None:
+        """Stores the report for `feint.load`, as `feint.save` does."""
+        result = self.result if examples else self.result.without_examples()
+        write_outcome(Path(path).expanduser(), self.kind, result)
 
     @property
-    def threat(self) -> Threat:
-        return self.result.threat
-
-    @property
-    def findings(self) -> list[str]:
-        """What Feint noticed about the model, and what it did about it."""
-        return self.result.findings
-
-    @property
-    def cost(self) -> Cost:
-        return self.result.cost
-
-    @property
-    def samples(self) -> int:
-        """How many samples the rates are over."""
-        return int(self.result.counted.sum())
-
-    @property
-    def clean_accuracy(self) -> float:
-        return self._share(self.result.clean_correct)
-
-    @property
-    def robust_accuracy(self) -> float | None:
-        """The share that survived or is certified. Undecided samples count against it.
-
-        It is an upper bound only if none is undecided: see `robust_range`. With a list of eps
-        it is that at the largest. It is `None` with a target or without eps.
-        """
-        return self._share(self._robust) if self._has_accuracy else None
-
-    @property
-    def robust_range(self) -> Range | None:
-        """`robust_accuracy`, and the same if undecided samples count as right: an upper bound."""
-        if not self._has_accuracy:
-            return None
-        return self._range(self._robust, self._undecided)
-
-    @property
-    def certified_accuracy(self) -> float | None:
-        """The share that is proven robust: a lower bound. `None` where `robust_accuracy` is."""
-        return self._share(self.result.status == "certified") if self._has_accuracy else None
-
-    @property
-    def median_distance(self) -> float | None:
-        """The median of the distances found for correctly classified samples. `None` with eps.
-
-        It leaves out undecided samples: see `median_distance_range`.
-        """
-        return ranges.median(self._distances) if self.threat.eps is None else None
-
-    @property
-    def median_distance_range(self) -> Range | None:
-        """The median if undecided samples count as 0, and as infinite: an upper bound."""
-        return ranges.median_range(self._distances) if self.threat.eps is None else None
-
-    def accuracy_at(self, eps: float) -> float:
-        """The accuracy at any eps if the threat had none, or else at one of its own.
-
-        Undecided samples count against it: see `range_at`.
-        """
-        if self.result.target is not None:
-            raise InputError("A targeted run has no accuracy under attack; use success_rate_at.")
-        return self._share(self._right_at(eps))
-
-    def range_at(self, eps: float) -> Range:
-        """`accuracy_at`, or with a target `success_rate_at`, and that with undecided samples added.
-
-        So an accuracy is at most the high end, and a success rate at least the low one.
-        """
-        hit = self._broken_at(eps)
-        if self.result.target is not None:
-            return self._range(hit, self._undecided)
-        right = self._right_at(eps)
-        # A sample may be undecided at one eps of a list, and get its status at a larger one.
-        return self._range(right, (right == 0) & ~hit)
-
-    def success_rate_at(self, eps: float) -> float:
-        """The share with an example within eps. The same values are allowed as in `accuracy_at`."""
-        return self._share(self._broken_at(eps))
-
-    @property
-    def curve(self) -> "pd.Series":
-        """Accuracy, or with a target the success rate, at each eps where it is known to change.
-
-        Undecided samples count towards neither: see `curve_high`.
-        """
-        import pandas as pd
-
-        result = self.result
-        name = "accuracy" if result.target is None else "success_rate"
-        if self.threat.eps is not None:
-            rate = self.accuracy_at if result.target is None else self.success_rate_at
-            budgets = np.atleast_1d(self.threat.eps)
-            return pd.Series([rate(eps) for eps in budgets], budgets, name=name).rename_axis("eps")
-        weight = result.clean_correct if result.target is None else np.ones(len(result))
-        steps = pd.Series(weight[result.success], result.distance[result.success], dtype=float)
-        broken = steps.groupby(level=0).sum().reindex(np.union1d(steps.index, [0]), fill_value=0)
-        share = broken.cumsum() / self.samples
-        if result.target is None:
-            share = (self._share(weight * (result.status != "undecided")) - share).clip(lower=0)
-        return share.rename(name).rename_axis("eps")
-
-    @property
-    def curve_high(self) -> "pd.Series":
-        """`curve` with the undecided samples added. As an accuracy, it is an upper bound."""
-        import pandas as pd
-
-        curve = self.curve
-        if self.threat.eps is None:
-            high = (curve + self._share(self._undecided)).clip(upper=1).to_numpy()
-        else:
-            high = [self.range_at(eps).high for eps in curve.index]
-        return pd.Series(high, curve.index, name=f"{curve.name}_high")
+    def has_curve(self) -> bool:
+        """Whether the figures are known at more than one eps."""
+        return not isinstance(self.threat.eps, float)
 
     def plot(self, axes: "Axes | None" = None, label: str | None = None) -> "Figure":
         """Draws `curve` and `curve_high`, on new or given axes. Keep it with `.savefig(path)`."""
@@ -157,140 +62,109 @@ class Report(Outcome):
         return draw_curve(self, axes, label)
 
     @property
-    def success_rate(self) -> float:
-        return self.result.success_rate
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """The 95% Clopper-Pearson interval around `robust_range`.
-
-        With a target it is that of `success_rate`, and without eps that of `clean_accuracy`. It
-        covers the choice of samples and undecided ones, not what a stronger attack might find.
-        """
-        if self.threat.eps is None:
-            return clopper_pearson(self.clean_accuracy * self.samples, self.samples)
-        shares = self.robust_range or self._range(self.result.success, self._undecided)
-        return shares.interval(self.samples)
-
-    @property
-    def by_class(self) -> "pd.DataFrame":
-        """The rates and the count of each status, with a row per label.
-
-        The columns that end in `_low` and `_high` give the range that undecided samples leave.
-        """
-        import pandas as pd
-
-        result = self.result
-        name, values = "success_rate", result.success
-        if self._has_accuracy:
-            name, values = "robust_accuracy", self._robust
-        rates = {"clean_accuracy": result.clean_correct, name: values}
-        rates[f"{name}_high"] = values + self._undecided
-        columns = {name: values.astype(float) for name, values in rates.items()}
-        totals = {"samples": "sum"} | dict.fromkeys(rates, "mean")
-        if self.threat.eps is None:
-            for name, distances in ranges.distance_columns(result.distance).items():
-                columns[name] = np.where(self._attackable, distances, np.nan)
-                totals[name] = "median"
-        counts = {status: result.status == status for status in STATUSES if status != "skipped"}
-        frame = pd.DataFrame({"label": result.label, "samples": 1} | columns | counts)
-        return frame[result.counted].groupby("label").agg(totals | dict.fromkeys(counts, "sum"))
-
-    @property
-    def columns(self) -> "pd.DataFrame | None":
-        """For a table, a row per column, with those that attacks lean on most first.
-
-        `may_fall` and `may_rise` are in the column's own units. `changed` is the share of the
-        examples that change it, and `reliance` its share of what makes them work. With
-        `examples=False`, the first two say only whether it may, and there are no bounds or scales.
-        """
-        return tables.column_table(self.result)
-
-    @property
-    def violations(self) -> "pd.DataFrame | None":
-        """Given `harmful`: the share of harmful samples that pass (`integrity`), and of benign
-        ones that are blocked (`availability`), untouched and under attack.
-        """
-        return tables.violation_table(self.result)
-
-    def without_examples(self) -> Self:
-        return replace(self, result=without_examples(self.result))
-
-    def save(self, path: str | os.PathLike[str], *, examples: bool = True) -> None:
-        """Stores the report for `feint.load`, as `feint.save` does."""
-        result = self.result if examples else without_examples(self.result)
-        write_result(Path(path).expanduser(), "evaluation", result)
-
-    @property
     def verdict(self) -> str:
-        return summary.verdict(self)
-
-    @property
-    def figures(self) -> list[tuple[str, str]]:
-        return summary.rows(self)
-
-    @property
-    def _has_accuracy(self) -> bool:
-        return self.result.target is None and self.threat.eps is not None
-
-    @property
-    def _robust(self) -> np.ndarray:
-        """Per sample, the share of calls that are right under attack."""
-        if "correct_at_eps" in self.result.details:
-            return self.result.details["correct_at_eps"][:, -1]
-        return self.result.correct * (self.result.status != "undecided")
-
-    @property
-    def _undecided(self) -> np.ndarray:
-        """The samples that are held against the model, although nothing was found for them."""
-        if self._has_accuracy:
-            return (self._robust == 0) & ~self.result.success
-        return self.result.status == "undecided"
-
-    @property
-    def _attackable(self) -> np.ndarray:
-        """The samples that a median distance is over."""
         result = self.result
-        return (result.clean_correct >= 0.5) & (result.status != "misclassified") & result.counted
+        if (medians := self.median_distance_range) is not None:
+            return f"Under {result.threat_in_words}, {self._distance_clause(medians)}."
+        shares = self.range_at(self.threat.budgets[-1] or 0)
+        if result.target is not None:
+            clause = f"at least {shares.low:.1%} of the samples reach the target"
+        else:
+            noun = "accuracy" if self.settings["labelled"] else "stability"
+            clause = f"{noun} is at most {shares.high:.1%}"
+        if doubt := self._doubt(shares):
+            clause += f" ({doubt})"
+        if proven := self.certified_accuracy:
+            clause += f", and proven to be at least {proven:.1%}{result.scales_in_words}"
+        return f"Under {result.threat_in_words}, {clause}."
 
     @property
-    def _distances(self) -> np.ndarray:
-        return self.result.distance[self._attackable]
+    def key_figures(self) -> list[tuple[str, str]]:
+        name = "Robust accuracy" if self.settings["labelled"] else "Stability"
+        if self.result.target is not None:
+            name = "Success rate"
+        budgets = self._milestones() if self.threat.eps is None else self.threat.budgets
+        rates = [("" if row else name, self._rate_at(eps or 0)) for row, eps in enumerate(budgets)]
+        return [*self.result.clean_figures, *rates, *self.result.search_figures]
 
-    def _right_at(self, eps: float) -> np.ndarray:
-        result, place = self.result, self._place(eps)
-        if "correct_at_eps" in result.details:
-            right = result.details["correct_at_eps"][:, place]
-        elif place is None:
-            right = (result.status != "undecided") * result.clean_correct
-        else:
-            right = self._robust
-        if result.settings["random_model"] and place is not None:
-            return right
-        return right * ~self._broken_at(eps)
+    @property
+    def terms(self) -> Terms:
+        return self.result.terms
 
-    def _place(self, eps: float) -> int | None:
-        """Which of the threat's own values eps is; `None` if the threat has none."""
-        checks.positive("eps", eps, or_zero=True)
-        if self.threat.eps is None:
+    def json_figures(self) -> dict[str, Any]:
+        figures = self.result.json_figures() | {
+            "interval": self.interval,
+            "robust_accuracy": self.robust_accuracy,
+            "robust_range": self.robust_range,
+            "certified_accuracy": self.certified_accuracy,
+            "median_distance": self.median_distance,
+            "median_distance_range": self.median_distance_range,
+            "by_class": self.by_class,
+            "violations": self.violations,
+            "columns": self.columns,
+        }
+        if self.has_curve:
+            figures["curve"] = self.curve.to_frame().join(self.curve_high)
+        return figures
+
+    def page_parts(self) -> PageParts:
+        parts = self.result.page_tables(self.by_class)
+        if not self.has_curve:
+            return parts
+        return parts._replace(plot=self.plot, plot_shows_samples=False, plot_title="Against eps")
+
+    def _distance_clause(self, medians: Range) -> str:
+        result = self.result
+        undecided = _undecided_samples(result.counts["undecided"])
+        if math.isinf(medians.low):
+            scales = result.scales_in_words
+            return f"at least half of the samples have no example at any distance{scales}"
+        if self.median_distance is None or math.isnan(self.median_distance):
+            return "no example was found for a correctly classified sample"
+        if math.isinf(medians.high):
+            return (
+                f"the median distance has no upper bound, since nothing was found for {undecided}"
+            )
+        goal = "change a prediction" if result.target is None else "reach the target"
+        size = result.size_in_words(medians.high)
+        clause = f"it takes a median distance of at most {size} to {goal}"
+        if medians.low < medians.high:
+            clause += f" ({medians.low:.4g} with {undecided} taken as 0)"
+        return clause
+
+    def _rate_at(self, eps: float) -> str:
+        shares, targeted = self.range_at(eps), self.result.target is not None
+        text = f"at least {shares.low:.1%}" if targeted else f"at most {shares.high:.1%}"
+        if self.has_curve:
+            text += f" at eps {self.result.size_in_words(eps)}"
+        remarks = shares.as_rate(self.samples).interval_in_words
+        if doubt := self._doubt(shares):
+            remarks = f"{doubt}; {remarks}"
+        return f"{text} ({remarks})"
+
+    def _doubt(self, shares: Range) -> str | None:
+        """The other end of a share's range, if undecided samples leave one."""
+        count = round((shares.high - shares.low) * self.samples)
+        if not count:
             return None
-        for place, budget in enumerate(self.threat.budgets):
-            if math.isclose(eps, budget or 0, rel_tol=1e-6):
-                return place
-        raise InputError(
-            f"This run was under {self.threat}, so it does not know the figure at eps {eps:g}. "
-            "Evaluate without eps for the whole curve, or with a list that holds this value."
-        )
+        counts = f"{_undecided_samples(count)} {'counts' if count == 1 else 'count'}"
+        if self.result.target is None:
+            return f"{shares.low:.1%} if {counts} as wrong"
+        return f"{shares.high:.1%} if {counts} as reaching it"
 
-    def _broken_at(self, eps: float) -> np.ndarray:
-        if self._place(eps) == len(self.threat.budgets) - 1:
-            return self.result.success
-        # On a grid, eps stands for whole levels however its float was rounded.
-        slack = 1 + 1e-6 * (self.result.settings["levels"] > 1)
-        return self.result.success & (self.result.distance <= eps * slack)
+    def _milestones(self) -> list[float]:
+        """A few of the distances found, from small to large."""
+        found = self.result.distance[self.result.status == "broken"]
+        shares = (0.1, 0.25, 0.5, 0.75, 0.9)
+        return np.unique(np.quantile(found, shares, method="lower")).tolist() if len(found) else []
 
-    def _range(self, values: np.ndarray, undecided: np.ndarray) -> Range:
-        return Range(self._share(values), self._share(np.where(undecided, 1, values)))
 
-    def _share(self, values: np.ndarray) -> float:
-        return float(values[self.result.counted].mean(dtype=np.float64))
+def result_of(run: Outcome) -> Result | None:
+    """What a run says of each sample, if it is a report or a result."""
+    if isinstance(run, Report):
+        return run.result
+    return run if isinstance(run, Result) else None
+
+
+def _undecided_samples(count: int) -> str:
+    return "the undecided sample" if count == 1 else f"the {count:,} undecided samples"

@@ -1,47 +1,37 @@
 """What an attack gives back."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any
+from collections import Counter
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import torch
 
-from feint.core.arrays import Data, is_sparse
-from feint.core.memmaps import empty_or_memmap, release
-from feint.core.terminal import printable
+from feint.core.arrays import Data
+from feint.core.findings import Finding
+from feint.core.intervals import Rate
+from feint.core.json_values import plain
+from feint.core.outcome import Cost as Cost  # BRIDGE
+from feint.core.outcome import Outcome, PageParts, Terms, stored
+from feint.search import breakdowns, privacy
+from feint.threats.block import budget_in_levels
 from feint.threats.norms import Threat
-from feint.threats.tabular.frames import is_frame
+from feint.threats.tabular.columns import FREE, Columns
+from feint.threats.tabular.frames import as_frame, is_frame
+from feint.threats.tabular.space import rules_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
 STATUSES = ("misclassified", "broken", "survived", "certified", "undecided", "skipped")
-_PER_SAMPLE = {"per_sample": True}
+_ONE_METHOD = Finding(
+    "one_method",
+    "'Survived' says only that this method failed, not that the model is robust: "
+    "use evaluate for that.",
+)
 
 
-@dataclass(frozen=True)
-class Cost:
-    """Model passes over one sample each, without and with a gradient, and the time taken."""
-
-    forwards: int = 0
-    gradients: int = 0
-    seconds: float = 0.0
-
-    def __add__(self, other: "Cost") -> "Cost":
-        return Cost(
-            self.forwards + other.forwards,
-            self.gradients + other.gradients,
-            self.seconds + other.seconds,
-        )
-
-    def __str__(self) -> str:
-        return f"{self.gradients:,} gradients, {self.forwards:,} forwards, {self.seconds:.1f} s"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Result:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result(Outcome):
     """The judged outcome for each sample.
 
     `adversarial` and `attempt` have the type, dtype and device of the inputs. The other
@@ -67,33 +57,30 @@ class Result:
         queries: The model passes spent on the sample.
         details: More that a method has to say, by name, with one entry per sample.
         classes: The label of each class, in the order of the model's outputs.
-        findings: What Feint noticed, in sentences.
-        settings: The options, precision, batch size and versions that reproduce the run.
         originals: The `rows` of a few examples and their `inputs`, for a gallery.
     """
 
-    adversarial: Data = field(metadata=_PER_SAMPLE)
-    attempt: Data = field(metadata=_PER_SAMPLE)
-    status: np.ndarray = field(metadata=_PER_SAMPLE)
-    distance: np.ndarray = field(metadata=_PER_SAMPLE)
-    lower_bound: np.ndarray = field(metadata=_PER_SAMPLE)
-    label: np.ndarray = field(metadata=_PER_SAMPLE)
-    target: np.ndarray | None = field(metadata=_PER_SAMPLE)
-    prediction: np.ndarray = field(metadata=_PER_SAMPLE)
-    clean_prediction: np.ndarray = field(metadata=_PER_SAMPLE)
-    scores: np.ndarray = field(metadata=_PER_SAMPLE)
-    clean_scores: np.ndarray = field(metadata=_PER_SAMPLE)
-    correct: np.ndarray = field(metadata=_PER_SAMPLE)
-    clean_correct: np.ndarray = field(metadata=_PER_SAMPLE)
-    method: np.ndarray = field(metadata=_PER_SAMPLE)
-    queries: np.ndarray = field(metadata=_PER_SAMPLE)
-    details: dict[str, np.ndarray]
-    threat: Threat
-    classes: np.ndarray
-    cost: Cost
-    findings: list[str]
-    settings: dict[str, Any]
-    originals: dict[str, Any] | None = field(default=None, kw_only=True)
+    kind = "attack"
+
+    adversarial: Data = stored("adversarial", per_sample=True)
+    attempt: Data = stored("attempt", per_sample=True)
+    status: np.ndarray = stored("status", per_sample=True, shareable=True)
+    distance: np.ndarray = stored("distance", per_sample=True, shareable=True)
+    lower_bound: np.ndarray = stored("lower_bound", per_sample=True, shareable=True)
+    label: np.ndarray = stored("label", per_sample=True, shareable=True)
+    target: np.ndarray | None = stored("target", per_sample=True, shareable=True)
+    prediction: np.ndarray = stored("prediction", per_sample=True, shareable=True)
+    clean_prediction: np.ndarray = stored("clean_prediction", per_sample=True, shareable=True)
+    scores: np.ndarray = stored("scores", per_sample=True)
+    clean_scores: np.ndarray = stored("clean_scores", per_sample=True)
+    correct: np.ndarray = stored("correct", per_sample=True, shareable=True)
+    clean_correct: np.ndarray = stored("clean_correct", per_sample=True, shareable=True)
+    method: np.ndarray = stored("method", per_sample=True, shareable=True)
+    queries: np.ndarray = stored("queries", per_sample=True, shareable=True)
+    details: dict[str, np.ndarray] = stored("details")
+    threat: Threat = stored("threat")
+    classes: np.ndarray = stored("classes", shareable=True)
+    originals: dict[str, Any] | None = stored("originals", default=None)
 
     def __len__(self) -> int:
         return len(self.status)
@@ -115,7 +102,16 @@ class Result:
 
     @property
     def success_rate(self) -> float:
-        return float(self.success[self.counted].mean())
+        return self.share(self.success)
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """The 95% interval of `success_rate`."""
+        return Rate.of(self.success[self.counted]).interval
+
+    @property
+    def clean_accuracy(self) -> float:
+        return self.share(self.clean_correct)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -131,89 +127,188 @@ class Result:
         flat = {name: values for name, values in self.details.items() if values.ndim == 1}
         return pd.DataFrame(columns | flat)
 
-    def __repr__(self) -> str:
-        counts = ", ".join(f"{count} {status}" for status, count in self.counts.items() if count)
-        method = self.settings["method"]
-        lines = [
-            f"{method or 'The default search'} under {self.threat}: "
-            f"success on {self.success_rate:.1%} of {self.counted.sum()} samples ({counts})."
-        ]
+    def share(self, values: np.ndarray) -> float:
+        """The mean over the samples that count."""
+        return float(values[self.counted].mean(dtype=np.float64))
+
+    @property
+    def attackable(self) -> np.ndarray:
+        """The samples that a median distance is over."""
+        return (self.clean_correct >= 0.5) & (self.status != "misclassified") & self.counted
+
+    def by_class(self, name: str, values: np.ndarray, undecided: np.ndarray) -> "pd.DataFrame":
+        """A row per label, with the rate of `values` under that name, and its range."""
+        rates = {"clean_accuracy": self.clean_correct, name: values}
+        rates[f"{name}_high"] = values + undecided
+        distances = {}
+        if self.threat.eps is None:
+            for column, ends in breakdowns.distance_columns(self.distance).items():
+                distances[column] = np.where(self.attackable, ends, np.nan)
+        counts = {status: self.status == status for status in STATUSES if status != "skipped"}
+        return breakdowns.class_table(self.label, rates, distances, counts, self.counted)
+
+    @property
+    def columns(self) -> "pd.DataFrame | None":
+        """See `Report.columns`."""
+        if "reliance" not in self.details or (reach := self._column_reach()) is None:
+            return None
+        return breakdowns.column_table(reach, self.details, self.counts["broken"])
+
+    @property
+    def violations(self) -> "pd.DataFrame | None":
+        """See `Report.violations`."""
+        if "harmful" not in self.details:
+            return None
+        crossing, harmful = self.details["crossing_distance"], self.details["harmful"]
+        minimal = self.threat.eps is None
+        return breakdowns.violation_table(crossing[self.counted], harmful[self.counted], minimal)
+
+    @property
+    def verdict(self) -> str:
+        method = self.settings["method"] or "the default search"
+        goal = "gets the model wrong on" if self.target is None else "reaches the target for"
+        return (
+            f"Under {self.threat_in_words}, {method} {goal} {self.success_rate:.1%} of the samples."
+        )
+
+    @property
+    def key_figures(self) -> list[tuple[str, str]]:
+        own = [("Success rate", str(Rate.of(self.success[self.counted])))]
         if (broken := self.status == "broken").any():
-            lines.append(
-                f"The examples' median distance is {np.median(self.distance[broken]):.4g}."
-            )
-        if method and self.counts["survived"]:
-            lines.append(
-                "'Survived' says only that this method failed, not that the model is robust: "
-                "use feint.evaluate for that."
-            )
-        return "\n".join(map(printable, [*lines, *self.findings, f"Cost: {self.cost}."]))
+            own.append(("Median distance", f"{np.median(self.distance[broken]):.4g}"))
+        return [*self.clean_figures, *own, *self.search_figures]
 
+    @property
+    def clean_figures(self) -> list[tuple[str, str]]:
+        """The samples, and how the model does on them untouched."""
+        counts = ", ".join(f"{count:,} {status}" for status, count in self.counts.items() if count)
+        figures = [("Samples", f"{len(self):,}: {counts}")]
+        if self.settings["labelled"]:
+            figures.append(("Clean accuracy", f"{self.clean_accuracy:.1%}"))
+        return figures
 
-PER_SAMPLE = tuple(item.name for item in fields(Result) if item.metadata)
+    @property
+    def search_figures(self) -> list[tuple[str, str]]:
+        """What was proven, and how the examples were made."""
+        figures, broken = [], self.status == "broken"
+        if self.threat.eps is None and self.lower_bound.any():
+            proven = f"{self.optimal[broken].sum():,} of {broken.sum():,} distances"
+            figures.append(("Proven least", proven + self.scales_in_words))
+        if self.threat.eps is not None and self.target is None and self.counts["certified"]:
+            proven = f"at least {self.share(self.status == 'certified'):.1%}, by proof"
+            figures.append(("Certified", proven + self.scales_in_words))
+        if (violations := self.violations) is not None:
+            figures += breakdowns.violation_figures(violations)
+        if (columns := self.columns) is not None:
+            figures += breakdowns.column_figures(columns)
+        if methods := Counter(self.method[broken].tolist()).most_common():
+            figures.append(("Broken by", ", ".join(f"{name} ({n:,})" for name, n in methods)))
+        return figures
 
+    @property
+    def threat_in_words(self) -> str:
+        name, eps = self.threat.name, self.threat.budgets[-1]
+        return name if eps is None else f"{name} at eps {self.size_in_words(eps)}"
 
-def concatenate(blocks: Iterable[Result], count: int) -> Result:
-    """The results of consecutive blocks, of `count` samples in all, as one."""
-    columns: dict[Any, _Column] = defaultdict(lambda: _Column(count))
-    cost, findings, classes, white_box = Cost(), dict[str, None](), dict[Any, None](), False
-    for block in blocks:
-        for name in PER_SAMPLE:
-            columns[name].add(getattr(block, name))
-        for name, values in block.details.items():
-            columns["details", name].add(values)
-        cost += block.cost
-        findings |= dict.fromkeys(block.findings)
-        # A model that gives only labels may show other ones in each block.
-        classes |= dict.fromkeys(block.classes.tolist())
-        white_box |= block.settings.get("knowledge") == "white box"
-        release()
-    return replace(
-        block,
-        **{name: columns[name].whole() for name in PER_SAMPLE},
-        details={name: columns["details", name].whole() for name in block.details},
-        classes=block.classes
-        if list(classes) == block.classes.tolist()
-        else np.array(list(classes)),
-        cost=cost,
-        findings=list(findings),
-        settings=block.settings | {"knowledge": "white box"} if white_box else block.settings,
-    )
+    def size_in_words(self, eps: float) -> str:
+        name, levels = self.threat.name, self.settings["levels"]
+        if 0 < eps <= FREE:
+            return "0 (free changes)"
+        if levels == 1 or name == "L0":
+            return f"{eps:.4g}"
+        budget = budget_in_levels(eps, levels, per_feature=name == "Linf")
+        return f"{eps:.4g} ({budget:.4g} of {levels} levels)"
 
+    @property
+    def scales_in_words(self) -> str:
+        """What a proof's inferred scales came from. Other rows would prove something else."""
+        source = self.settings.get("scales_from")
+        return f", on scales from {source}" if source else ""
 
-class _Column:
-    """One field of all blocks. Numbers go straight into an array that may live on disk."""
+    def class_name(self, label: Any) -> str:
+        """What the data's files call a label, if they do."""
+        names = self.settings.get("class_names") or ()
+        known = isinstance(label, int | np.integer) and 0 <= label < len(names)
+        return str(names[label] if known else label)
 
-    def __init__(self, count: int) -> None:
-        self._count, self._filled = count, 0
-        self._parts: list[Any] = []
-        self._array: Any = None
+    @property
+    def caveats(self) -> list[Finding]:
+        return [_ONE_METHOD] if self.settings["method"] and self.counts["survived"] else []
 
-    def add(self, part: Any) -> None:
-        is_tensor = isinstance(part, torch.Tensor) and part.is_cpu and part.dtype != torch.bfloat16
-        values = part.numpy() if is_tensor else part
-        large = isinstance(values, np.ndarray) and values.ndim > 1 and values.dtype.kind in "fiub"
-        if not large or len(values) == self._count:
-            self._parts.append(part)
-            return
-        if self._array is None:
-            self._array = empty_or_memmap((self._count, *values.shape[1:]), values.dtype)
-            self._parts = [torch.from_numpy(self._array) if is_tensor else self._array]
-        self._array[self._filled : self._filled + len(part)] = values
-        self._filled += len(part)
+    @property
+    def terms(self) -> Terms:
+        return Terms(
+            violation="integrity and availability" if "harmful" in self.details else "integrity",
+            targeted=self.target is not None,
+            white_box=self.settings.get("knowledge") == "white box" or self.cost.gradients > 0,
+        )
 
-    def whole(self) -> Any:
-        parts = self._parts
-        if self._array is not None:
-            return parts[0][: self._filled]
-        if parts[0] is None or len(parts) == 1:
-            return parts[0]
-        if is_sparse(parts[0]):
-            from scipy import sparse
+    def json_figures(self) -> dict[str, Any]:
+        threat = self.threat
+        domain = privacy.NAMED_DOMAINS | {Columns: "columns"}
+        return {
+            "samples": int(self.counted.sum()),
+            "counts": self.counts,
+            "clean_accuracy": self.clean_accuracy,
+            "success_rate": self.success_rate,
+            "interval": self.interval,
+            "threat": {
+                "norm": threat.name,
+                "eps": threat.eps,
+                "domain": domain.get(type(threat.domain), threat.domain),
+                "masked": threat.mask is not None,
+            },
+        }
 
-            return sparse.vstack(parts, "csr")
-        if is_frame(parts[0]):
+    def page_parts(self) -> PageParts:
+        by_class = self.by_class("success_rate", self.success, self.status == "undecided")
+        return self.page_tables(by_class)
+
+    def page_tables(self, by_class: "pd.DataFrame") -> PageParts:
+        telling = (by_class != 0).any() | by_class.columns.str.endswith(("accuracy", "rate"))
+        by_class = by_class.loc[:, telling].rename(index=self.class_name)
+        frames = {"Harm": self.violations, "Columns": self.columns, "By class": by_class}
+        tables = {
+            title: breakdowns.for_page(frame)
+            for title, frame in frames.items()
+            if frame is not None
+        }
+        return PageParts(
+            tables=tables, tables_show_samples="Columns" in tables and self.has_examples
+        )
+
+    def without_examples(self) -> Self:
+        """The same figures, with no value of the inputs. Labels and the names of columns stay."""
+        result, names = self, list(self.classes)
+        if (reach := self._column_reach()) is not None:
+            moves = (reach[["may_fall", "may_rise"]] > 0).assign(kind=reach["kind"])
+            result = self.annotated(columns=plain(moves))
+            names += list(reach.index)
+        # Enough of a linear model's scores can be solved for its input.
+        no_scores = np.empty((len(self), 0), self.scores.dtype)
+        return result._shareable(
+            names,
+            scores=no_scores,
+            clean_scores=no_scores,
+            details=privacy.shareable_details(self.details),
+            threat=privacy.shareable_threat(self.threat),
+        )
+
+    def _column_reach(self) -> "pd.DataFrame | None":
+        """How far each column of a table may move. Without examples, only whether it may."""
+        if "columns" in self.settings and not self.has_examples:
             import pandas as pd
 
-            return pd.concat(parts)
-        return torch.cat(parts) if isinstance(parts[0], torch.Tensor) else np.concatenate(parts)
+            return pd.DataFrame(self.settings["columns"]).set_index("column")
+        threat, named = self.threat, is_frame(self.adversarial)
+        if not (self.has_examples and (named or isinstance(threat.domain, Columns))):
+            return None
+        rules = rules_of(threat.domain, as_frame(self.adversarial, "x"), named=named)
+        table = Columns(tuple(rules)).reach(threat.name, threat.budgets[-1])
+        if threat.mask is not None:
+            writable = np.broadcast_to(np.atleast_2d(threat.mask).any(0), len(table))
+            table.loc[~writable, ["may_fall", "may_rise"]] = 0.0
+        return table
+
+
+PER_SAMPLE = tuple(item.name for item in fields(Result) if item.metadata.get("per_sample"))

@@ -1,12 +1,17 @@
 """What `craft` gives back."""
 
-import math
+from typing import Any
 
 import numpy as np
 
-from feint.core.intervals import clopper_pearson
-from feint.core.terminal import printable
+from feint.core.findings import Finding
+from feint.core.intervals import Rate
+from feint.core.outcome import PageParts, Terms
 from feint.search.result import Result
+
+_BLIND = Finding(
+    "transfer_only", "An attacker who sees the victim does better: use evaluate for that."
+)
 
 
 class Crafted(Result):
@@ -15,6 +20,8 @@ class Crafted(Result):
     Statuses, predictions and scores are the victim's, or without one the first surrogate's.
     `details["size"]` is the size of each perturbation. `cost` counts the passes of all models.
     """
+
+    kind = "transfer"
 
     @property
     def success(self) -> np.ndarray:
@@ -35,29 +42,43 @@ class Crafted(Result):
 
         It is `None` without a victim, and NaN if the victim got none right.
         """
-        if not self.settings["victim"]:
-            return None
-        return float(self.success[self.eligible].mean()) if self.eligible.any() else math.nan
+        return self._rate.share if self.settings["victim"] else None
 
     @property
     def interval(self) -> tuple[float, float] | None:
         """The 95% interval of `transfer_rate`."""
-        if not self.settings["victim"]:
-            return None
-        return clopper_pearson(int(self.success[self.eligible].sum()), int(self.eligible.sum()))
+        return self._rate.interval if self.settings["victim"] else None
 
-    def __repr__(self) -> str:
+    @property
+    def _rate(self) -> Rate:
+        return Rate.of(self.success[self.eligible])
+
+    @property
+    def verdict(self) -> str:
         hits, count = self.success[self.eligible].sum(), self.eligible.sum()
         judge = "victim" if self.settings["victim"] else "surrogate"
         verb = "fools" if self.target is None else "reaches the target on"
-        lines = [
+        return (
             f"{self.settings['method']} under {self.threat} {verb} the {judge} on {hits} of the "
             f"{count} samples that it got right."
-        ]
-        if self.interval is not None and count:
-            low, high = self.interval
-            lines.append(
-                f"The transfer rate is {self.transfer_rate:.1%} (95% interval {low:.1%} to "
-                f"{high:.1%}). An attacker who sees the victim does better: use feint.evaluate."
-            )
-        return "\n".join(map(printable, [*lines, *self.findings, f"Cost: {self.cost}."]))
+        )
+
+    @property
+    def key_figures(self) -> list[tuple[str, str]]:
+        if self.settings["victim"] and self.eligible.any():
+            return [*self.clean_figures, ("Transfer rate", str(self._rate))]
+        return self.clean_figures
+
+    @property
+    def caveats(self) -> list[Finding]:
+        return [_BLIND]
+
+    @property
+    def terms(self) -> Terms:
+        return Terms(targeted=self.target is not None)
+
+    def json_figures(self) -> dict[str, Any]:
+        return super().json_figures() | {"transfer_rate": self.transfer_rate}
+
+    def page_parts(self) -> PageParts:
+        return PageParts()

@@ -1,21 +1,19 @@
 """What `matrix` gives back."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from feint.core.intervals import clopper_pearson
-from feint.core.outcome import Outcome
-from feint.search.privacy import keeping
-from feint.search.result import Cost
+from feint.core.intervals import Rate
+from feint.core.outcome import Outcome, PageParts, Terms, stored
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Matrix(Outcome):
     """How often each source's examples fool each target. Sources are in rows.
 
@@ -26,14 +24,13 @@ class Matrix(Outcome):
         methods: What attacked each source.
     """
 
-    fooled: pd.DataFrame
-    wrong: pd.DataFrame
-    targets: pd.DataFrame
-    samples: int
-    methods: list[str]
-    findings: list[str]
-    cost: Cost
-    settings: dict[str, Any]
+    kind = "transfer matrix"
+
+    fooled: pd.DataFrame = stored("fooled", shareable=True)
+    wrong: pd.DataFrame = stored("wrong", shareable=True)
+    targets: pd.DataFrame = stored("targets", shareable=True)
+    samples: int = stored("samples", shareable=True)
+    methods: list[str] = stored("methods", shareable=True)
 
     @property
     def rates(self) -> pd.DataFrame:
@@ -63,8 +60,8 @@ class Matrix(Outcome):
     def _ends(self, end: int) -> pd.DataFrame:
         right = self.targets["right"].tolist()
         ends = [
-            [clopper_pearson(*pair)[end] for pair in zip(row, right, strict=True)]
-            for row in self.fooled.to_numpy().tolist()
+            [Rate(*pair).interval[end] for pair in zip(row, right, strict=True)]
+            for row in self.rates.to_numpy().tolist()
         ]
         return pd.DataFrame(ends, self.fooled.index, self.fooled.columns)
 
@@ -97,19 +94,27 @@ class Matrix(Outcome):
         )
 
     @property
-    def figures(self) -> list[tuple[str, str]]:
+    def key_figures(self) -> list[tuple[str, str]]:
         lines = [("Samples", f"{self.samples:,}")]
         for target, pairs in self._across().groupby("target", sort=False):
             worst = pairs.iloc[int(pairs["rate"].to_numpy().argmax())]
-            text = (
-                f"{worst['rate']:.1%} from {worst['source']} (95% interval {worst['low']:.1%} to "
-                f"{worst['high']:.1%}); noise {worst['noise']:.1%}"
-            )
-            lines.append((f"Worst for {target}", text))
-        return [*lines, ("Cost", str(self.cost))]
+            interval = Rate(worst["rate"], worst["right"]).interval_in_words
+            text = f"{worst['rate']:.1%} from {worst['source']} ({interval})"
+            lines.append((f"Worst for {target}", f"{text}; noise {worst['noise']:.1%}"))
+        return lines
 
-    def without_examples(self) -> Self:
-        return keeping(self, "fooled", "wrong", "targets", "samples", "methods")
+    @property
+    def terms(self) -> Terms:
+        return Terms(targeted=self.settings["targeted"])
+
+    def json_figures(self) -> dict[str, Any]:
+        return {"samples": self.samples, "rates": self.rates}
+
+    def page_parts(self) -> PageParts:
+        tables = {
+            "Rates, with sources in rows": self.rates.map("{:.1%}".format, na_action="ignore")
+        }
+        return PageParts(self.plot, plot_shows_samples=False, tables=tables)
 
     def plot(self, *, published: bool = False) -> "Figure":
         """A heat map of `rates`, or of `published_rates`, above the row for noise."""

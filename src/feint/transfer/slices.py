@@ -127,7 +127,7 @@ def loss_slice(
     settings = {name: crafted.settings[name] for name in ("method", "seed", "versions")}
     settings |= {"threat": repr(threat), "sigma": float(sigma), "draws": int(draws)}
     frame = pd.DataFrame(losses, pd.Index(shares, name="t"), dtype=float)
-    return LossSlice(frame, crafted.findings, cost, settings)
+    return LossSlice(losses=frame, findings=crafted.findings, cost=cost, settings=settings)
 
 
 def _along(run: Run, examples: Any, shares: np.ndarray, sigma: float, draws: int) -> Result:

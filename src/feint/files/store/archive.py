@@ -5,22 +5,20 @@ import re
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from feint.core.arrays import as_tensor, is_sparse
 from feint.core.memmaps import release
 from feint.errors import InputError
 from feint.files.drafts import replacing
-from feint.files.store import matrices, tables
-from feint.threats.tabular.frames import is_frame
+from feint.files.store import values
 
-VERSION = 3
+VERSION = 4
 _MEMBER = re.compile(r"format\.json|(run|blocks/\d+)\.(json|safetensors)")
 
 Part = dict[str, Any]  # JSON values, with tensors, arrays and frames at any depth
@@ -66,7 +64,8 @@ def reading(path: Path) -> Iterator[tuple[str, Part, Iterator[Part]]]:
                 )
             count = sum(n.startswith("blocks/") and n.endswith(".json") for n in archive.namelist())
             blocks = (_read_part(archive, f"blocks/{index}") for index in range(count))
-            yield header["kind"], _read_part(archive, "run"), blocks
+            run = _migrated(_read_part(archive, "run"), header["kind"], header["version"])
+            yield header["kind"], run, blocks
     except InputError:
         raise
     except _DAMAGE as error:
@@ -81,49 +80,23 @@ _DAMAGE = (
 )
 
 
+def _migrated(run: Part, kind: str, version: int) -> Part:
+    """The run as today's version has it."""
+    if version < 4 and "findings" in run:
+        run["finding_codes"] = ["uncoded"] * len(run["findings"])
+    if version < 4 and kind in ("poisoned SVM", "teaching"):
+        run["cost"] |= {"retrainings": run["cost"]["forwards"], "forwards": 0}
+    return run
+
+
 def _write_part(archive: zipfile.ZipFile, name: str, part: Part) -> None:
     tensors: dict[str, Tensor] = {}
-
-    def encode(value: Any) -> Any:
-        if isinstance(value, np.generic):
-            return value.item()
-        if hasattr(value, "to_frame") and not is_frame(value):
-            return {"$series": value.to_frame(0), "name": value.name}
-        if isinstance(value, np.ndarray) and value.dtype == object:
-            return {"$objects": value.tolist()}
-        if isinstance(value, np.ndarray) and value.dtype.kind == "U":
-            return {"$text": value.tolist()}
-        if is_sparse(value):
-            return {"$sparse": matrices.pack(value)}
-        if is_frame(value):
-            return {"$frame": tables.pack(value)}
-        key = str(len(tensors))
-        tensors[key] = as_tensor(value).cpu()
-        return {"$tensor" if isinstance(value, Tensor) else "$array": key}
-
-    archive.writestr(f"{name}.json", json.dumps(part, default=encode))
+    text = json.dumps(part, default=partial(values.encode, tensors=tensors))
+    archive.writestr(f"{name}.json", text)
     archive.writestr(f"{name}.safetensors", safetensors.torch.save(tensors))
 
 
 def _read_part(archive: zipfile.ZipFile, name: str) -> Part:
     tensors = safetensors.torch.load(archive.read(f"{name}.safetensors"))
-
-    def decode(value: dict[str, Any]) -> Any:
-        match value:
-            case {"$text": text}:
-                return np.array(text, dtype=str)
-            case {"$objects": items}:
-                return np.array(items, dtype=object)
-            case {"$series": frame, "name": name}:
-                return frame[0].rename(name)
-            case {"$frame": packed}:
-                return tables.unpack(packed)
-            case {"$sparse": packed}:
-                return matrices.unpack(packed)
-            case {"$tensor": key}:
-                return tensors[key]
-            case {"$array": key}:
-                return tensors[key].numpy()
-        return value
-
+    decode = partial(values.decode, tensors=tensors)
     return json.loads(archive.read(f"{name}.json"), object_hook=decode)

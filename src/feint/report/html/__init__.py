@@ -1,5 +1,6 @@
 """One self-contained HTML page for a run, or for two side by side."""
 
+import hashlib
 import math
 import os
 from pathlib import Path
@@ -7,35 +8,30 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from feint.core.outcome import Outcome
 from feint.core.terminal import printable_lines
 from feint.errors import InputError
-from feint.report.as_json import summarised
+from feint.files.drafts import replacing
 from feint.report.comparison import differences, side_by_side
-from feint.report.curve import draw_curve
-from feint.report.html.examples import class_name, examples_of
-from feint.report.html.files import write_page
-from feint.report.html.pictures import figure_uri
-from feint.report.report import Report
-from feint.report.saving import kind_of
-from feint.report.tables import amount
-from feint.report.terms import terms_of
-from feint.search.privacy import has_examples, without_examples
-from feint.search.result import Result
+from feint.report.html.examples import examples_of, figure_uri
+from feint.report.report import Report, result_of
+from feint.report.saving import check_outcome
+from feint.search.breakdowns import amount
 
 _MOST_ROWS = 1000
 _SHARES = ("accuracy", "rate", "accuracy_high", "rate_high", "changed", "reliance", "agreement")
-# The plots of these kinds show no samples.
-_ABSTRACT = ("evaluation", "transfer matrix", "loss slice", "substitute", "teaching")
 _NOT_SETTINGS = ("command", "seed", "versions", "class_names", "sample_names", "examples")
 
 
-def page(*runs: Any, examples: bool = True, names: tuple[str, ...] = ()) -> str:
+def page(*runs: Outcome, examples: bool = True, names: tuple[str, ...] = ()) -> str:
     """The HTML for one run or two. Without `examples`, it holds no input data."""
     if len(runs) not in (1, 2):
         raise InputError(f"A page shows one run, or two side by side, not {len(runs)}.")
-    names = names or ("First run", "Second run")
+    for run in runs:
+        check_outcome(run)
+    names, alone = names or ("First run", "Second run"), len(runs) == 1
     views = [
-        _view(run, examples, len(runs) == 1) | {"name": name}
+        _view(run if examples else run.without_examples(), alone) | {"name": name}
         for run, name in zip(runs, names, strict=False)
     ]
     environment = Environment(
@@ -47,9 +43,9 @@ def page(*runs: Any, examples: bool = True, names: tuple[str, ...] = ()) -> str:
     text = environment.get_template("page.html").render(
         runs=views,
         holds_data=any(view["holds_data"] for view in views),
-        differences=differences(*runs) if len(runs) == 2 else [],
-        comparison=side_by_side(*runs) if len(runs) == 2 else [],
-        curves=_curves(runs, names) if len(runs) == 2 else None,
+        differences=[] if alone else differences(*runs),
+        comparison=[] if alone else side_by_side(*runs),
+        curves=None if alone else _curves(runs, names),
     )
     return printable_lines(text)
 
@@ -67,59 +63,57 @@ def save_page(
     write_page(Path(path).expanduser(), text, overwrite=overwrite)
 
 
-def _has_curve(run: Any) -> bool:
-    return isinstance(run, Report) and not isinstance(run.threat.eps, float)
+def write_page(path: Path, text: str, *, overwrite: bool) -> None:
+    """Its last line shows that Feint wrote it, and that nobody has edited it."""
+    # A file name may hold bytes that are no text.
+    content = text.encode(errors="replace")
+    with replacing(path, is_page if overwrite else None) as file:
+        file.write(content + _seal(content))
 
 
-def _curves(runs: tuple[Any, ...], names: tuple[str, ...]) -> str | None:
-    drawn = [(run, name) for run, name in zip(runs, names, strict=True) if _has_curve(run)]
-    if len({(run.threat.name, run.result.target is None) for run, _ in drawn}) != 1:
+def is_page(path: Path) -> bool:
+    content, length = path.read_bytes(), len(_seal(b""))
+    return content[-length:] == _seal(content[:-length])
+
+
+def _seal(content: bytes) -> bytes:
+    return f"\n<!-- Written by Feint. SHA-256: {hashlib.sha256(content).hexdigest()} -->\n".encode()
+
+
+def _curves(runs: tuple[Outcome, ...], names: tuple[str, ...]) -> str | None:
+    """The curves of both reports on one pair of axes, if they measure the same thing."""
+    pairs = zip(runs, names, strict=True)
+    drawn = [(run, name) for run, name in pairs if isinstance(run, Report) and run.has_curve]
+    if len({(run.threat.name, run.terms.targeted) for run, _ in drawn}) != 1:
         return None
     axes = None
     for run, name in drawn:
         # Matplotlib reads dollar signs as mathematics, and hides labels that begin with "_".
-        axes = draw_curve(run, axes, " " + name.replace("$", r"\$")).axes[0]
-    assert axes is not None
-    return figure_uri(axes.figure)
+        figure = run.plot(axes, " " + name.replace("$", r"\$"))
+        axes = figure.axes[0]
+    return figure_uri(figure)
 
 
-def _view(run: Any, examples: bool, alone: bool) -> dict[str, Any]:
-    kind = kind_of(run)
-    if not examples:
-        run = without_examples(run)
-    view, inner = summarised(run), getattr(run, "result", run)
-    examples = has_examples(inner)
-    settings, plot, tables = inner.settings, None, {}
-    has_plot = _has_curve(run) and alone if isinstance(inner, Result) else hasattr(run, "plot")
-    if has_plot and (examples or kind in _ABSTRACT):
-        plot = figure_uri(run.plot())
-    if kind in ("evaluation", "attack"):
-        report = Report(inner)
-        by_class = report.by_class.rename(index=lambda label: class_name(inner, label))
-        if kind == "attack":
-            by_class = by_class.drop(columns=by_class.filter(like="robust_accuracy"))
-        by_class = by_class.loc[
-            :, (by_class != 0).any() | by_class.columns.str.contains("accuracy")
-        ]
-        tables = {"Harm": report.violations, "Columns": report.columns, "By class": by_class}
-        tables = {title: _without_idle_ends(frame) for title, frame in tables.items()}
-    elif kind == "transfer matrix":
-        tables = {"Rates, with sources in rows": run.rates.map("{:.1%}".format, na_action="ignore")}
-    gallery = examples_of(inner) if examples and isinstance(inner, Result) else []
+def _view(run: Outcome, alone: bool) -> dict[str, Any]:
+    parts, result, settings = run.page_parts(), result_of(run), run.settings
+    plot = parts.plot
+    if parts.plot_shows_samples and not run.has_examples:
+        plot = None
+    if isinstance(run, Report) and not alone:  # The two curves share one plot.
+        plot = None
+    gallery = [] if result is None else examples_of(result)
     return {
-        "verdict": view.verdict,
-        "terms": terms_of(run),
-        "figures": view.figures,
-        "findings": view.findings,
-        "plot": plot,
-        "plot_title": "Against eps" if isinstance(inner, Result) else "Picture",
-        "tables": {title: _table(frame) for title, frame in tables.items() if frame is not None},
+        "verdict": run.verdict,
+        "terms": run.terms.meanings,
+        "figures": run.figures,
+        "findings": run.shown_findings,
+        "plot": plot and figure_uri(plot()),
+        "plot_title": parts.plot_title,
+        "tables": {title: _table(frame) for title, frame in parts.tables.items()},
         "gallery": gallery,
-        "holds_data": bool(gallery)
-        or (plot is not None and kind not in _ABSTRACT)
-        or (examples and "Columns" in tables and tables["Columns"] is not None),
+        "holds_data": gallery or parts.tables_show_samples or (plot and parts.plot_shows_samples),
         "command": settings.get("command"),
-        "threat": repr(inner.threat) if isinstance(inner, Result) else None,
+        "threat": None if result is None else repr(result.threat),
         "seed": settings.get("seed"),
         "versions": settings.get("versions", {}),
         "settings": {
@@ -128,19 +122,6 @@ def _view(run: Any, examples: bool, alone: bool) -> dict[str, Any]:
             if name not in _NOT_SETTINGS and isinstance(value, str | int | float)
         },
     }
-
-
-def _without_idle_ends(frame: Any) -> Any:
-    """The table without the ends of ranges that no undecided sample has opened."""
-    if frame is None:
-        return None
-    idle = [
-        name + end
-        for name in frame
-        for end in ("_low", "_high")
-        if name + end in frame and frame[name + end].equals(frame[name])
-    ]
-    return frame.drop(columns=idle)
 
 
 def _table(frame: Any) -> dict[str, Any]:

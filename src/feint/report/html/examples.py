@@ -1,23 +1,39 @@
 """The gallery: for images the original, the perturbation and the example; else what changed."""
 
+import base64
+import io
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from feint.core.arrays import as_array, rows_of
 from feint.core.images import ImageLayout
-from feint.report.html.pictures import image_uri
 from feint.search.result import Result
 from feint.threats.tabular.columns import FREE, Columns
 from feint.threats.tabular.frames import is_frame
 
 _MOST_CELLS = 12
+_LONGEST_SIDE = 320
 
 
-def class_name(result: Result, label: Any) -> str:
-    names = result.settings.get("class_names")
-    known = names and isinstance(label, int | np.integer) and 0 <= label < len(names)
-    return str(names[label]) if known and names else str(label)
+def figure_uri(figure: Any) -> str:
+    """Pictures are data URIs, so that a page needs no other file."""
+    figure.savefig(png := io.BytesIO(), format="png", dpi=130)
+    return _uri(png)
+
+
+def _image_uri(values: np.ndarray) -> str:
+    """`values` are in [0, 1], shaped (height, width, 1 or 3)."""
+    levels = (values.clip(0, 1) * 255).round().astype(np.uint8)
+    image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
+    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE), Image.Resampling.NEAREST)
+    image.save(png := io.BytesIO(), "png")
+    return _uri(png)
+
+
+def _uri(png: io.BytesIO) -> str:
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
 
 
 def examples_of(result: Result) -> list[dict[str, Any]]:
@@ -33,9 +49,9 @@ def examples_of(result: Result) -> list[dict[str, Any]]:
         entries.append(
             {
                 "name": settings.get("sample_names", {}).get(str(row), f"sample {row}"),
-                "before": class_name(result, result.clean_prediction[row]),
-                "after": class_name(result, result.prediction[row]),
-                "distance": f"{result.threat.name} {distance * (distance > FREE):.4g}",
+                "before": result.class_name(result.clean_prediction[row]),
+                "after": result.class_name(result.prediction[row]),
+                "distance": f"{result.threat.name} {distance if distance > FREE else 0:.4g}",
                 "images": images,
                 "cells": None if images else _cells(result, row, original, example),
             }
@@ -60,7 +76,7 @@ def _images(result: Result, original: Any, example: Any) -> list[str] | None:
         change = 1 - change.clip(0) * [0.2, 0.8, 0.9] + change.clip(None, 0) * [0.9, 0.6, 0.3]
     else:
         change = 0.5 + change / 2
-    return [image_uri(values) for values in (pair[0], change, pair[1])]
+    return [_image_uri(values) for values in (pair[0], change, pair[1])]
 
 
 def _cells(result: Result, row: int, original: Any, example: Any) -> dict[str, Any]:
