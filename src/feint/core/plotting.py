@@ -18,10 +18,25 @@ class NotebookFigure(Figure):
         return buffer.getvalue()
 
 
-def new_figure(width: float = 6.4, height: float = 4.0) -> tuple[Figure, Axes]:
-    """Return a figure of the given size in inches, and its only axes."""
+def blank_figure(width: float, height: float) -> Figure:
+    """A figure of the given size in inches."""
     figure = NotebookFigure(figsize=(width, height), layout="constrained")
     FigureCanvasAgg(figure)
-    axes = figure.add_subplot()
+    return figure
+
+
+def new_figure(width: float = 6.4, height: float = 4.0) -> tuple[Figure, Axes]:
+    """A figure of the given size in inches, and its only axes."""
+    figure = blank_figure(width, height)
+    return figure, open_axes(figure.add_subplot())
+
+
+def open_axes(axes: Axes) -> Axes:
+    """The axes, without their top and right frame."""
     axes.spines[["top", "right"]].set_visible(False)
-    return figure, axes
+    return axes
+
+
+def literal(text: object) -> str:
+    """The user's text, such that Matplotlib does not read it as mathematics."""
+    return str(text).replace("$", r"\$")

@@ -82,14 +82,16 @@ def _seal(content: bytes) -> bytes:
 
 def _curves(runs: tuple[Outcome, ...], names: tuple[str, ...]) -> str | None:
     """The curves of both reports on one pair of axes, if they measure the same thing."""
+    from feint.core.plotting import literal
+
     pairs = zip(runs, names, strict=True)
     drawn = [(run, name) for run, name in pairs if isinstance(run, Report) and run.has_curve]
     if len({(run.threat.name, run.terms.targeted) for run, _ in drawn}) != 1:
         return None
     axes = None
     for run, name in drawn:
-        # Matplotlib reads dollar signs as mathematics, and hides labels that begin with "_".
-        figure = run.plot(axes, " " + name.replace("$", r"\$"))
+        # Matplotlib hides labels that begin with "_".
+        figure = run.plot(axes, " " + literal(name))
         axes = figure.axes[0]
     return figure_uri(figure)
 

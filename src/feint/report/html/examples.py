@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from feint.core.arrays import as_array, rows_of
+from feint.core.gallery import perturbation, pictures
 from feint.core.images import ImageLayout
 from feint.search.result import Result
 from feint.threats.tabular.columns import FREE, Columns
@@ -60,23 +61,14 @@ def examples_of(result: Result) -> list[dict[str, Any]]:
 
 
 def _images(result: Result, original: Any, example: Any) -> list[str] | None:
-    shape = tuple(result.settings.get("image_shape") or original.shape)
+    shape = result.settings.get("image_shape") or original.shape
     if is_frame(original) or len(shape) not in (2, 3):
         return None
-    pair = np.stack([original, example]).astype(float).reshape(2, *shape)
-    axis = ImageLayout.of(shape, result.settings.get("channel_axis")).channel_axis
-    pair = pair[..., None] if len(shape) == 2 else np.moveaxis(pair, (axis or 0) + 1, -1)
-    if pair.shape[-1] not in (1, 3):
+    layout = ImageLayout.of(shape, result.settings.get("channel_axis") if len(shape) == 3 else None)
+    if layout.channels not in (1, 3):
         return None
-    low, high = min(pair.min(), 0), max(pair.max(), 255 if original.dtype == np.uint8 else 1)
-    pair = (pair - low) / (high - low)
-    change = pair[1] - pair[0]
-    change /= np.abs(change).max() or 1
-    if change.shape[2] == 1:  # Red is up and blue is down.
-        change = 1 - change.clip(0) * [0.2, 0.8, 0.9] + change.clip(None, 0) * [0.9, 0.6, 0.3]
-    else:
-        change = 0.5 + change / 2
-    return [_image_uri(values) for values in (pair[0], change, pair[1])]
+    (before,), (after,) = pictures(layout, original[None], example[None])
+    return [_image_uri(picture) for picture in (before, perturbation(before, after), after)]
 
 
 def _cells(result: Result, row: int, original: Any, example: Any) -> dict[str, Any]:
