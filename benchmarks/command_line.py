@@ -16,8 +16,7 @@ def imports():
     import onnxruntime  # noqa: F401
 
     import feint.api
-    import feint.cli.inputs
-    import feint.cli.output
+    import feint.cli.session
     import feint.files.models.onnx
     import feint.report.html
 

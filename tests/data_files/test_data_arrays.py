@@ -81,7 +81,7 @@ def test_labels_in_any_form(read, tmp_path):
         assert read({"X": X, "Y": y}).y.tolist() == Y.tolist()
     assert read({"arr_0": X}, labelled=False).y is None
     np.save(tmp_path / "X_test.npy", X)
-    with pytest.raises(InputError, match=r"y_test.npy does not exist.*--no-labels"):
+    with pytest.raises(InputError, match=r"y_test.npy does not exist.*labelled=False"):
         open_data(tmp_path / "X_test.npy")
     np.save(tmp_path / "y_test.npy", Y)
     assert (open_data(tmp_path / "X_test.npy").y == Y).all()
@@ -100,7 +100,7 @@ def header_only(shape):
         ({"x": X.astype(object), "y": Y}, "pickle"),
         ({"x": X, "y": Y.astype(object)}, "pickle"),
         ({"a": X, "b": Y}, "x_test and y_test, but has 'a', 'b'"),
-        ({"x": X}, "--no-labels"),
+        ({"x": X}, "labelled=False"),
         ({"x": X, "y": Y[1:]}, "30 samples"),
         ({"x": X, "y": Y + 0.5}, "not a whole number"),
         ({"x": X, "y": np.ones((30, 3))}, "not one-hot"),

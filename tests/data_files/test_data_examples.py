@@ -89,8 +89,8 @@ def test_a_table_without_names_survives(tmp_path):
         {"shape": (8, 8)},
         {"shape": (8, 8, 4), "channel_axis": -1},
         {"shape": (3, 3, 3), "channel_axis": 1},
-        {"shape": (192,), "flat": True, "resizing": {"size": (8, 8)}},
-        {"resizing": {"size": (8, 8), "crop_share": 0.7, "keep_aspect": True}},
+        {"shape": (192,), "flat": True, "size": (8, 8)},
+        {"size": (8, 8), "resize": lambda image: image.resize((11, 11)).crop((1, 1, 9, 9))},
     ],
 )
 def test_images_are_not_resized_or_rescaled_again(tmp_path, model):

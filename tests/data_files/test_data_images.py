@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from feint import InputError
-from feint.files.data import limits, open_data, read_image, read_images
+from feint.files.data import limits, open_data, read_images
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 
@@ -37,9 +37,9 @@ def test_class_folders_go_in_sorted_order_without_clutter(tmp_path):
         ("00 01 02 03 04 05 06 07 08 09 10", {}, list(range(11))),
         ("7", {}, [7]),
         ("0 1 2 3 4 5 6 7 8 9 10", {}, "'10' may be the model's output 10, but it is output 2"),
-        ("01 02", {}, "--classes"),
-        ("0 2 5", {}, "--classes"),
-        ("1 2", {"class_names": ["LABEL_0", "LABEL_1", "LABEL_2"]}, "--classes"),
+        ("01 02", {}, "classes="),
+        ("0 2 5", {}, "classes="),
+        ("1 2", {"class_names": ["LABEL_0", "LABEL_1", "LABEL_2"]}, "classes="),
         ("1 2", {"class_names": ["tench", "goldfish", "shark"]}, [1, 2]),
         ("2 10", {"flat": True}, [2, 10]),
         ("00002 00010", {"classes": [2, 5, 10]}, [2, 10]),
@@ -109,7 +109,7 @@ def test_further_pages_of_a_file_get_a_finding(tmp_path):
     first, second = (Image.new("L", (6, 4), level) for level in (1, 2))
     first.save(tmp_path / "stack.tif", save_all=True, append_images=[second])
     data = read_images(tmp_path)
-    assert levels(data) == [1] and "several frames" in data.findings[0]
+    assert levels(data) == [1] and data.findings[0].code == "images_first_frame"
 
 
 def test_only_the_sampled_images_are_decoded_and_a_damaged_one_is_named(tmp_path):
@@ -127,7 +127,7 @@ def test_only_the_sampled_images_are_decoded_and_a_damaged_one_is_named(tmp_path
 def test_images_as_people_have_them(tmp_path):
     def again(image, **options):
         image.save(tmp_path / "a.png", **options)
-        return read_image(tmp_path / "a.png")
+        return read_images(tmp_path / "a.png", shape=(None, None, 3)).x[0]
 
     turned = Image.Exif()
     turned[0x0112] = 6
@@ -135,7 +135,7 @@ def test_images_as_people_have_them(tmp_path):
     assert (again(Image.fromarray(PIXELS).quantize(256), transparency=0) == PIXELS).all()
     assert (again(Image.fromarray(np.dstack([PIXELS, PIXELS[..., 0]]))) == PIXELS).all()
     assert (again(Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 257)) == PIXELS[..., :1]).all()
-    assert read_image(tmp_path / "a.png", grey=True).shape == (4, 6)
+    assert read_images(tmp_path / "a.png", shape=(None, None)).x.shape == (1, 4, 6)
 
 
 def test_images_are_laid_out_as_the_model_needs(tmp_path):
@@ -151,7 +151,7 @@ def test_images_are_laid_out_as_the_model_needs(tmp_path):
         ({"shape": (24,), "flat": True}, grey.ravel()),
     ):
         assert np.array_equal(read_images(tmp_path, **model).x[0], expected)
-    with pytest.raises(InputError, match="--size"):
+    with pytest.raises(InputError, match="size="):
         read_images(tmp_path, shape=(25,), flat=True)
 
 
@@ -162,20 +162,19 @@ def test_grey_and_colour_mix_but_sizes_need_a_choice(tmp_path):
     data = read_images(tmp_path)
     assert data.names == ["1.png", "2.png", "10.png"] and data.x.shape == (3, 3, 4, 6)
     fill(tmp_path, "3.png", size=(5, 5))
-    with pytest.raises(InputError, match=r"3.png has 5 by 5.*--size"):
+    with pytest.raises(InputError, match=r"3.png has 5 by 5.*size="):
         read_images(tmp_path)
-    assert read_images(tmp_path, resizing={"size": (8, 9)}).x.shape == (4, 3, 8, 9)
-    with pytest.raises(InputError, match="--no-labels"):
+    assert read_images(tmp_path, size=(8, 9)).x.shape == (4, 3, 8, 9)
+    with pytest.raises(InputError, match="labelled=False"):
         open_data(tmp_path)
 
 
-def test_the_shorter_side_is_resized_and_the_centre_cropped(tmp_path):
+def test_images_are_resized_bilinearly(tmp_path):
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (150, 230, 3), np.uint8))
     image.save(tmp_path / "a.png")
-    recipe = {"size": (28, 28), "crop_share": 0.875, "keep_aspect": True}
-    data = read_images(tmp_path, resizing=recipe | {"interpolation": "bicubic"}, channel_axis=-1)
-    resized = np.asarray(image.resize((49, 32), Image.Resampling.BICUBIC))
-    assert (data.x[0] == resized[2:30, 10:38]).all()
+    data = read_images(tmp_path, size=(28, 30), channel_axis=-1)
+    assert (data.x[0] == np.asarray(image.resize((30, 28), Image.Resampling.BILINEAR))).all()
+    assert [finding.code for finding in data.findings] == ["images_resized"]
 
 
 def test_an_image_past_the_limit_is_refused(tmp_path, monkeypatch):

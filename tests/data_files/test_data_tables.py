@@ -85,7 +85,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text):
 def test_other_containers_and_encodings(read, tmp_path):
     assert read(gzip.compress(CLEAN.encode()), "data.CSV.gz").x.equals(EXPECTED)
     assert read(CLEAN.encode("utf-16"), encoding="utf-16").x.equals(EXPECTED)
-    with pytest.raises(InputError, match="--encoding cp1252"):
+    with pytest.raises(InputError, match='encoding="cp1252"'):
         read(CLEAN.encode("cp1252"))
     aligned = read("  1   2.5  a\n 10  -3.5  b\n", "german.data", header=False)
     assert aligned.x.to_numpy().tolist() == [[1, 2.5], [10, -3.5]]
@@ -105,14 +105,14 @@ def test_other_containers_and_encodings(read, tmp_path):
         (CLEAN.replace("city", "town"), "lacks the columns 'city'"),
         (CLEAN.replace("verdict", "age"), "more than one column named 'age'"),
         (CLEAN.replace("false,no", "false,maybe"), "'maybe', which the model cannot give"),
-        (each_row(lambda cells: cells[:-1]), "--no-labels"),
+        (each_row(lambda cells: cells[:-1]), "labelled=False"),
         (HEADER + "\n", "no rows"),
         ("", "no rows"),
-        (CLEAN.encode("utf-16-le").replace(b"\xf6", b"o"), "--encoding utf-16"),
+        (CLEAN.encode("utf-16-le").replace(b"\xf6", b"o"), 'encoding="utf-16"'),
         pytest.param("x" * 200_000, "begins with a field", id="endless field"),
-        ("1;1.234;a;true;yes\n2;5;a;true;no\n", "'1.234'.*--decimal"),
-        ('1,"1,234",a,true,yes\n2,5,a,true,no\n', "'1,234'.*--decimal"),
-        ("1,abc,a,true,yes\n2,5,a,true,no\n3,6,a,true,no\n", "--header or --no-header"),
+        ("1;1.234;a;true;yes\n2;5;a;true;no\n", "'1.234'.*decimal="),
+        ('1,"1,234",a,true,yes\n2,5,a,true,no\n', "'1,234'.*decimal="),
+        ("1,abc,a,true,yes\n2,5,a,true,no\n3,6,a,true,no\n", "header=True or header=False"),
     ],
 )
 def test_what_is_wrong_or_ambiguous_is_named(read, text, message):
@@ -128,7 +128,7 @@ def test_options_settle_what_is_ambiguous(read):
 
 
 def test_a_decimal_comma_far_down_is_not_taken_for_thousands(read):
-    with pytest.raises(InputError, match=r"Row 3002 .*--decimal"):
+    with pytest.raises(InputError, match=r"Row 3002 .*decimal="):
         read("a;label\n" + "1;0\n" * 3000 + "1,234;1\n")
 
 
@@ -155,7 +155,7 @@ def test_words_among_a_few_codes_are_categories(read):
 def test_text_takes_the_spelling_of_the_models_categories(read):
     known = {0: [" Private", " State"], 1: ["007", "010"], 2: ["US", np.nan]}
     text = "job,zip,land,label\nprivate,007,NA,0\n State,010,US,1\n"
-    x = read(text, encoded=lambda names: known).x.fillna("gap")
+    x = read(text, categories=lambda names: known).x.fillna("gap")
     assert x.to_numpy().tolist() == [[" Private", "007", "gap"], [" State", "010", "US"]]
 
 
@@ -165,9 +165,9 @@ def test_a_column_after_the_label_is_left_out(read):
         data = read(text, shape=(2,), **options)
         assert data.x.to_dict("list") == {0: [0, 3, 1], 1: ["tcp", "udp", "tcp"]}
         assert data.y[0] == data.y[2] != data.y[1]
-        assert any("left out" in finding for finding in data.findings)
+        assert any(finding.code == "columns_left_out" for finding in data.findings)
     assert list(read(text, label="2", drop=["-1", 0]).x) == [0]
-    with pytest.raises(InputError, match=r"takes 2 features.*has 3.*--drop"):
+    with pytest.raises(InputError, match=r"takes 2 features.*has 3.*drop="):
         read(text, shape=(2,))
     with pytest.raises(InputError, match="no header"):
         read(text, label="class")
@@ -176,7 +176,7 @@ def test_a_column_after_the_label_is_left_out(read):
 def test_the_default_label(read):
     assert read("Class,a,b\n1,2,3\n").y.tolist() == [1]
     last = read("x,y,kind\n1,2,3\n")
-    assert last.y.tolist() == [3] and "--label" in last.findings[0]
+    assert last.y.tolist() == [3] and last.findings[0].code == "label_guessed"
     unlabelled = read("a,label\n1,0\n", labelled=False)
     assert unlabelled.y is None and list(unlabelled.x) == ["a"]
 

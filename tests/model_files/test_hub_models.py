@@ -36,16 +36,12 @@ def saved(folder, processor=None, kind="ViTForImageClassification", **changes):
     return network
 
 
-def needs(opened):
-    return {name: getattr(opened, name) for name in ("shape", "channel_axis", "resizing")}
-
-
 def scores_of_photos(opened, folder):
     """From image files to scores, as the command goes."""
     folder.mkdir(exist_ok=True)
     for place, photo in enumerate(PHOTOS):
         Image.fromarray(photo).save(folder / f"{place}.png")
-    x = read_images(folder, **needs(opened)).x
+    x = read_images(folder, opened).x
     return pickle.loads(cloudpickle.dumps(opened.model))(torch.tensor(x) / 255)
 
 
@@ -81,19 +77,21 @@ def test_arrays_are_resized_as_files_are_and_the_models_own_size_is_kept(tmp_pat
 
     def read(x):
         np.save(path, x[None])
-        return open_data(path, labelled=False, **needs(opened))
+        return open_data(path, opened, labelled=False)
 
     np.testing.assert_allclose(read(PHOTOS[0] / 255).x, read(PHOTOS[0]).x / 255, atol=1e-6)
     with pytest.raises(feint.InputError, match="without normalisation"):
         read(PHOTOS[0] / 127 - 1)
     data = read(PICTURE)
-    assert (data.x[0] == PICTURE.transpose(2, 0, 1)).all() and "not cropped" in data.findings[0]
+    assert (data.x[0] == PICTURE.transpose(2, 0, 1)).all() and data.findings[
+        0
+    ].code == "images_not_cropped"
 
 
 def test_a_processor_that_gives_no_one_size(tmp_path):
     saved(tmp_path, transformers.ViTImageProcessor(do_resize=False))
     opened = open_model(tmp_path)
-    assert (opened.shape, opened.resizing) == ((3, None, None), None)
+    assert (opened.shape, opened.size, opened.resize) == ((3, None, None), None, None)
     saved(tmp_path, transformers.BitImageProcessor(size=16, do_center_crop=False))
     with pytest.raises(feint.InputError, match="37 by 54 pixels to 16 by 23"):
         scores_of_photos(open_model(tmp_path), tmp_path / "photos")

@@ -87,9 +87,9 @@ def test_no_code_runs_without_trust_whatever_the_suffix(tmp_path, save, suffix):
 def test_a_pickled_estimator_loads_with_trust(tmp_path, compress):
     model, path = DecisionTreeClassifier().fit(X, Y), tmp_path / "model.bin"
     joblib.dump(model, path, compress=compress)
-    assert "--trust" in refusal(path)
+    assert "trust=True" in refusal(path)
     opened = open_model(path, trust=True)
-    assert opened.is_estimator and (opened.model.predict(X) == Y).all()
+    assert opened.flat and (opened.model.predict(X) == Y).all()
     assert (opened.columns, opened.shape, opened.class_names) == (list(X), (4,), ["0", "1", "2"])
     assert "pipeline" in refusal(path, trust=True, mean=0.5)
 
@@ -105,10 +105,10 @@ def test_skops_needs_trust_for_every_type_that_skops_does_not_trust(tmp_path):
         (xgboost.XGBClassifier(n_estimators=2, n_jobs=1), "Booster"),
     ):
         skops.io.dump(model.fit(X, Y), path)
-        assert part in refusal(path) and "--trust" in refusal(path, trust="no")
+        assert part in refusal(path) and "trust=True" in refusal(path, trust="no")
         assert (feint.load_model(path, trust=True).predict(X) == model.predict(X)).all()
     skops.io.dump(make_pipeline(FunctionTransformer(copy.copy), linear).fit(X, Y), path)
-    assert "copy.copy" in refusal(path) and "--trust" in refusal(path)
+    assert "copy.copy" in refusal(path) and "trust=True" in refusal(path)
     assert (feint.load_model(path, trust=True).predict(X) == linear.predict(X)).all()
 
 
@@ -167,7 +167,7 @@ def test_saved_networks_take_any_batch_with_gradients(tmp_path, form):
         free = ({0: torch.export.Dim("batch", max=4)},) if form == "dynamic" else None
         example = IMAGES[: 3 if form in ("3", "dynamic") else 1].clone()
         torch.export.save(torch.export.export(network, (example,), dynamic_shapes=free), path)
-    assert "--trust" in refusal(path)
+    assert "trust=True" in refusal(path)
     opened = open_model(path, trust=True)
     assert bool(opened.findings) == (form == "pooled")
     assert opened.shape == (None if form in ("script", "whole") else (1, 4, 4))
@@ -211,7 +211,7 @@ def test_boosted_trees_load_without_trust_and_are_solved(tmp_path, name):
     if name == "model.json":
         path.write_text(json.dumps(json.loads(path.read_text()), indent=2), encoding="utf-8-sig")
     opened = open_model(path.rename(tmp_path / "renamed"))
-    assert opened.is_estimator and opened.columns == list(X) and opened.shape == (4,)
+    assert opened.flat and opened.columns == list(X) and opened.shape == (4,)
     result = feint.attack(shipped(opened.model), X[::10], None, feint.Linf(0.1))
     np.testing.assert_allclose(result.clean_scores, model.predict_proba(X[::10]), atol=1e-6)
     assert set(result.status) == {"broken", "certified"}
@@ -221,7 +221,7 @@ def test_xgboost_stops_where_its_classifier_would(tmp_path):
     model = xgboost.XGBClassifier(early_stopping_rounds=3, n_jobs=1)
     model.fit(X, Y, eval_set=[(X, 2 - Y)], verbose=False).save_model(tmp_path / "model.json")
     opened = open_model(tmp_path / "model.json")
-    assert "early stopping" in opened.findings[0] and opened.columns == list(X)
+    assert opened.findings[0].code == "early_stopping" and opened.columns == list(X)
     np.testing.assert_allclose(opened.model.predict_proba(X), model.predict_proba(X))
 
 

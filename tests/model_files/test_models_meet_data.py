@@ -90,7 +90,7 @@ def test_numbered_folders_need_their_order_and_both_cures_work(tmp_path, evaluat
     weights = np.eye(16, len(names), dtype=np.float32) * 9 - 1
     model = write(tmp_path, ["n", 1, 4, 4], ("Flatten", ...), ("MatMul", ..., weights))
     folder = as_files(tmp_path, x, names)
-    assert f"--classes: {','.join(sorted(names))} for ImageFolder" in evaluate(model, folder)
+    assert f"--classes {','.join(sorted(names))} for ImageFolder" in evaluate(model, folder)
     assert evaluate(model, folder, "--classes", order) == 1
     rows = [f"{name}/{place}.png,{place}" for place, name in enumerate(names)]
     (folder / "labels.csv").write_text("\n".join(["file,label", *rows]))

@@ -255,7 +255,7 @@ def classical(tmp_path, zipped, labelled):
 @pytest.mark.parametrize("zipped", [False, True])
 def test_a_classical_graph_keeps_its_own_labels(tmp_path, zipped, labelled):
     opened = open_model(classical(tmp_path, zipped, labelled))
-    assert opened.is_estimator and opened.class_names == ["c", "a", "b"] and opened.shape == (12,)
+    assert opened.flat and opened.class_names == ["c", "a", "b"] and opened.shape == (12,)
     model = pickle.loads(pickle.dumps(opened.model))
     survived, report = survivors(model, y=np.array(["c", "a", "b"])[Y])
     assert report.clean_accuracy == 1 and (survived == truly_robust()).all()

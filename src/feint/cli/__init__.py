@@ -9,7 +9,8 @@ import typer
 
 from feint import __version__
 from feint.cli import evasion, physical, poison, tools, transfer
-from feint.cli.options import as_flag, new_app
+from feint.cli.commands import new_app
+from feint.cli.options import as_flag
 from feint.cli.replies import BAD_INPUT, FAILURE, tell
 from feint.core.redaction import redacted
 from feint.core.terminal import printable
@@ -38,13 +39,8 @@ app = new_app(
       feint evaluate model.onnx test.npz --norm linf --eps 8/255 --out results
     """
 )
-for name, command in (
-    ("demo", tools.demo),
-    ("evaluate", evasion.evaluate),
-    ("attack", evasion.attack),
-    ("report", tools.report),
-):
-    app.command(name)(command)
+for command in (tools.demo, evasion.evaluate, evasion.attack, tools.report):
+    app.command()(command)
 # A formula may begin with a minus sign.
 app.command("trace", context_settings={"ignore_unknown_options": True})(tools.trace)
 for name, group in (("transfer", transfer), ("poison", poison), ("physical", physical)):

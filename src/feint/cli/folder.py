@@ -5,20 +5,21 @@ import json
 import os
 import stat
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from feint.errors import InputError
 from feint.files.drafts import check_free, drafting, put_in_place, remove_drafts, replacing
-from feint.report.html import is_page
+from feint.files.locks import LOCK, locked
+from feint.report.html import is_page, write_page
 
 RUN, PAGE, EXAMPLES, UNFINISHED = "run.feint", "report.html", "examples", "unfinished"
 RECORD = ".feint.json"
 _FORMAT = "feint record"
 
 
-class Folder:
+class OutputFolder:
     """A locked folder, found fit for the command.
 
     The record has a digest of each file's name and content, so it gives neither away. While files
@@ -89,6 +90,30 @@ class Folder:
         record = {"format": _FORMAT, "writing": writing, "files": files}
         with replacing(self.path / RECORD, _is_record) as file:
             file.write(json.dumps(record, indent=1).encode())
+
+
+def stored_run(path: Path) -> Path:
+    """The run's file, given that or its folder."""
+    return path / RUN if path.is_dir() else path
+
+
+def page_path(out: Path, overwrite: bool) -> Path:
+    """Where `feint report` may write, given a page's name or its folder's."""
+    if out.suffix.lower() not in (".html", ".htm"):
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+        except OSError:
+            raise InputError(f"--out must be an .html file or a folder, not {out}.") from None
+        out /= PAGE
+    check_free(out, is_page if overwrite else None)
+    return out
+
+
+def write_page_in_turn(path: Path, text: str, overwrite: bool) -> None:
+    """Holds the folder's lock, since a run that is at work there will need the page's name."""
+    is_shared = path.name == PAGE and (path.parent / LOCK).exists()
+    with locked(path.parent) if is_shared else nullcontext():
+        write_page(path, text, overwrite=overwrite)
 
 
 def _read_record(path: Path) -> dict[str, Any]:

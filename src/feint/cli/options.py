@@ -1,18 +1,11 @@
 """The options that commands share, and how their text is read."""
 
-import inspect
-import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
-from dataclasses import dataclass, is_dataclass
-from functools import wraps
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
-from feint.cli.replies import Reply, deliver
 from feint.errors import InputError
 
 MODEL_HELP = (
@@ -22,9 +15,22 @@ MODEL_HELP = (
 DATA_HELP = "An .npz, CSV or Parquet file, or a folder of images."
 ModelName = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)]
 DataPath = Annotated[Path, Argument(metavar="DATA", help=DATA_HELP)]
-Target = Annotated[
-    str | None, Option(help="The label to reach, or `file` for a labels file's targets.")
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Repeats a run.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+NoExamples = Annotated[
+    bool, Option("--no-examples", help="Keep every value of the inputs out of all output.")
 ]
+Domain = Annotated[str, Option(help="auto, pixels, continuous, columns, none, or LOW,HIGH.")]
+
+# The groups in which commands offer the fields of `SharedOptions`
+THREAT = ("norm", "eps", "domain", "columns", "reference")
+METHOD = ("method", "settings")
+DATA = ("label", "drop", "classes", "limit", "size", "header", "decimal", "encoding", "no_labels")
+MODEL = ("trust", "mean", "std")
+RUN = ("seed", "device", "batch_size")
+SEARCH = (*RUN, "outputs", "precision", "threshold", "queries", "time_limit", "ray")
+OUTPUT = ("out", "overwrite", "no_examples", "json")
+
 # The options whose flag is not their Python name, by how their Python spelling starts.
 _OTHER_FLAGS = {
     "labelled=False": "--no-labels",
@@ -43,29 +49,35 @@ _OTHER_FLAGS = {
 }
 
 
-def new_app(text: str) -> typer.Typer:
-    return typer.Typer(
-        help=text,
-        add_completion=False,
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-    )
-
-
 @dataclass(frozen=True)
-class ModelOptions:
-    trust: Annotated[
-        bool, Option("--trust", help="Allow model files that can run code when loaded.")
-    ] = False
-    mean: Annotated[
-        str | None, Option(help="Subtract this inside the model, as in 0.485,0.456,0.406.")
+class SharedOptions:
+    """Those that a command does not offer keep their defaults."""
+
+    norm: Annotated[str, Option(help="linf, l2, l1 or l0.")] = "linf"
+    eps: Annotated[
+        str | None,
+        Option(help="The budget, as in 8/255, or a list. Without it, the smallest is sought."),
     ] = None
-    std: Annotated[str | None, Option(help="Then divide by this.")] = None
+    domain: Domain = "auto"
+    columns: Annotated[
+        Path | None, Option(help="A TOML or JSON file of rules for a table's columns.")
+    ] = None
+    reference: Annotated[
+        Path | None,
+        Option(help="A table to infer the columns' ranges from, such as the training data."),
+    ] = None
+    target: Annotated[
+        str | None, Option(help="The label to reach, or `file` for a labels file's targets.")
+    ] = None
 
+    method: Annotated[
+        str | None, Option(help="A named attack, such as pgd, apgd, square, hopskipjump or exact.")
+    ] = None
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="A setting of the method, as in steps=40."),
+    ] = None
 
-@dataclass(frozen=True)
-class DataOptions:
     label: Annotated[str | None, Option(help="A table's label column, by name or position.")] = None
     drop: Annotated[list[str] | None, Option(help="A column to leave out. Repeat for more.")] = None
     classes: Annotated[
@@ -82,46 +94,21 @@ class DataOptions:
         bool, Option("--no-labels", help="Take the model's predictions as the labels.")
     ] = False
 
-
-@dataclass(frozen=True)
-class ThreatOptions:
-    norm: Annotated[str, Option(help="linf, l2, l1 or l0.")] = "linf"
-    eps: Annotated[
-        str | None,
-        Option(help="The budget, as in 8/255, or a list. Without it, the smallest is sought."),
+    trust: Annotated[
+        bool, Option("--trust", help="Allow model files that can run code when loaded.")
+    ] = False
+    mean: Annotated[
+        str | None, Option(help="Subtract this inside the model, as in 0.485,0.456,0.406.")
     ] = None
-    domain: Annotated[str, Option(help="auto, pixels, continuous, columns, none, or LOW,HIGH.")] = (
-        "auto"
-    )
-    columns: Annotated[
-        Path | None, Option(help="A TOML or JSON file of rules for a table's columns.")
-    ] = None
-    reference: Annotated[
-        Path | None,
-        Option(help="A table to infer the columns' ranges from, such as the training data."),
-    ] = None
+    std: Annotated[str | None, Option(help="Then divide by this.")] = None
 
-
-@dataclass(frozen=True)
-class RunOptions:
-    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Repeats a run.")] = 0
+    seed: Seed = 0
     device: Annotated[str | None, Option(help="Where networks run, as in cuda.")] = None
     batch_size: Annotated[int | None, Option(min=1, help="By default, the fastest.")] = None
-
-    def keywords(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None}
-
-
-@dataclass(frozen=True)
-class ScoringOptions(RunOptions):
     outputs: Annotated[
         str | None, Option(help="logits, probabilities or labels, if that is unclear.")
     ] = None
-
-
-@dataclass(frozen=True)
-class SearchOptions(ScoringOptions):
-    precision: Annotated[str, Option(help="auto, full or fast.")] = "auto"
+    precision: Annotated[str | None, Option(help="auto (the default), full or fast.")] = None
     threshold: Annotated[float | None, Option(help="A binary model's own threshold.")] = None
     queries: Annotated[int | None, Option(min=1, help="A cap on model passes per sample.")] = None
     time_limit: Annotated[float | None, Option(help="Seconds after which searches stop.")] = None
@@ -129,53 +116,16 @@ class SearchOptions(ScoringOptions):
         str | None, Option(metavar="ADDRESS", help="Share the work on Ray: an address, or local.")
     ] = None
 
-
-@dataclass(frozen=True)
-class OutputOptions:
     out: Annotated[
         Path | None, Option(metavar="DIR", help="A folder for the run, its examples and its page.")
     ] = None
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier run there.")] = False
-    no_examples: Annotated[
-        bool, Option("--no-examples", help="Keep every value of the inputs out of all output.")
-    ] = False
-    json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False
-    context: Any = None  # Typer's, whose `obj` is the command's words
+    no_examples: NoExamples = False
+    json: Json = False
 
-
-def with_groups(command: Callable[..., Reply]) -> Callable[..., None]:
-    """Spreads a command's dataclass parameters into options, and delivers its reply.
-
-    Meanwhile, whatever a model prints goes to standard error, so that it cannot spoil the JSON.
-    """
-    parameters = inspect.signature(command).parameters
-    groups: dict[str, Any] = {
-        name: own.annotation for name, own in parameters.items() if is_dataclass(own.annotation)
-    }
-    fields = {
-        name: [
-            part for part in inspect.signature(group).parameters.values() if part.name != "context"
-        ]
-        for name, group in groups.items()
-    }
-
-    @wraps(command)
-    def run(context: typer.Context, **values: Any) -> None:
-        for name, group in groups.items():
-            given = {part.name: values.pop(part.name) for part in fields[name]}
-            if group is OutputOptions:
-                given["context"] = context
-            values[name] = group(**given)
-        with redirect_stdout(sys.stderr):
-            reply = command(**values)
-        raise typer.Exit(deliver(reply))
-
-    flat = [inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)]
-    for name, own in parameters.items():
-        flat += [part.replace(kind=part.KEYWORD_ONLY) for part in fields.get(name, [own])]
-    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-    run.__annotations__ = {part.name: part.annotation for part in flat}
-    return run
+    def keywords(self) -> dict[str, Any]:
+        """Those given that go to the library's calls as they are."""
+        return {name: getattr(self, name) for name in SEARCH if getattr(self, name) is not None}
 
 
 def as_flag(option: str) -> str:
@@ -213,3 +163,27 @@ def numbers(option: str, text: str | None) -> Any:
         return None
     values = [number(option, part) for part in text.split(",")]
     return values if "," in text else values[0]
+
+
+def named_classes(text: str) -> list[Any]:
+    """The labels in --classes: numbers if all are whole, and otherwise text."""
+    names = [name.strip() for name in text.split(",")]
+    are_whole = all(name.removeprefix("-").isdecimal() for name in names)
+    return [int(name) for name in names] if are_whole else names
+
+
+def image_size(text: str) -> tuple[int, int]:
+    sides = text.lower().split("x")
+    if len(sides) > 2 or not all(side.isdecimal() and int(side) for side in sides):
+        raise InputError(f"--size takes a side or HEIGHTxWIDTH, as in 224 or 32x48, not {text!r}.")
+    return int(sides[0]), int(sides[-1])
+
+
+def setting(text: str) -> Any:
+    """A value of --set: a boolean, a whole number, another number, or else text."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        return int(text) if text.isdecimal() else number("--set", text)
+    except InputError:
+        return text

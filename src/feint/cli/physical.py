@@ -1,20 +1,19 @@
 """`feint physical`."""
 
+import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from feint.cli.options import (
-    ModelName,
-    ModelOptions,
-    OutputOptions,
-    ScoringOptions,
-    new_app,
-    with_groups,
-)
+from feint.cli.commands import command, new_app
+from feint.cli.options import RUN, ModelName, image_size
 from feint.cli.replies import Reply
 from feint.errors import InputError
+
+if TYPE_CHECKING:
+    from feint.cli.session import Session
+    from feint.files.spec import ModelSpec
 
 Label = Annotated[str, Option(help="The object's true class.")]
 Target = Annotated[str | None, Option(help="What it should be read as. By default, anything else.")]
@@ -35,14 +34,12 @@ app = new_app(
 
 
 @app.command()
-@with_groups
+@command(*RUN, "outputs")
 def rp2(
+    session: "Session",
     model: ModelName,
     photos: Annotated[Path, Argument(metavar="PHOTOS", help="A folder or .npz of one object.")],
     label: Label,
-    loading: ModelOptions,
-    run: ScoringOptions,
-    options: OutputOptions,
     target: Target = None,
     test: Annotated[
         Path | None, Option(help="Other photos. By default, a quarter of these.")
@@ -64,40 +61,33 @@ def rp2(
       feint physical rp2 model.onnx photos --label 0 --target 3 --width "90 cm" --out stickers
     """
     from feint import physical
-    from feint.cli.inputs import model_from
-    from feint.cli.output import Output
     from feint.physical.printing import inches
 
     inches(width)
-    output, opened = Output(options), model_from(model, loading)
+    spec = session.model(model)
     stickers = physical.rp2(
-        opened.model,
+        spec.model,
         _images(photos),
-        **_labels(label, target, opened),
         test=test and _images(test),
         mask=mask,
         palette=palette and palette.split(","),
         area=area,
         steps=steps,
-        **_geometry(opened, corners, size),
-        **run.keywords(),
+        **_scene(spec, label, target, corners, size),
+        **session.options.keywords(),
     )
-    return output.finish(
-        stickers, opened.findings, lambda folder: stickers.export(folder / "stickers.png", width)
-    )
+    return session.finish(stickers, lambda folder: stickers.export(folder / "stickers.png", width))
 
 
 @app.command("drive-by")
-@with_groups
+@command(*RUN, "outputs")
 def drive_by(
+    session: "Session",
     model: ModelName,
     frames: Annotated[
         Path, Argument(metavar="FRAMES", help="A folder or .npz of frames, in order.")
     ],
     label: Label,
-    loading: ModelOptions,
-    run: ScoringOptions,
-    options: OutputOptions,
     target: Target = None,
     every: Annotated[int, Option(min=1, help="Classify one frame in this many.")] = 10,
     stickers: Annotated[Path | None, Option(help="A stored rp2 run, to paste in.")] = None,
@@ -114,26 +104,25 @@ def drive_by(
       feint physical drive-by model.onnx photos --label 0 --target 3 --stickers stickers --simulate
     """
     from feint import physical
-    from feint.cli.folder import RUN
-    from feint.cli.inputs import model_from
-    from feint.cli.output import Output
+    from feint.cli.folder import stored_run
     from feint.physical.photos import Photos
     from feint.report.saving import load
 
-    output, opened, film = Output(options), model_from(model, loading), _images(frames)
-    pasted: Any = stickers and load(stickers / RUN if stickers.is_dir() else stickers)
+    spec, film = session.model(model), _images(frames)
+    pasted: Any = stickers and load(stored_run(stickers))
     if stickers and not isinstance(pasted, physical.Stickers):
         raise InputError(f"{stickers} is not a run of rp2.")
     done = physical.drive_by(
-        opened.model,
-        physical.approach(Photos(film, "FRAMES").raw(0), seed=run.seed) if simulate else film,
-        **_labels(label, target, opened),
+        spec.model,
+        physical.approach(Photos(film, "FRAMES").raw(0), seed=session.options.seed)
+        if simulate
+        else film,
         every=every,
         stickers=pasted,
-        **_geometry(opened, corners, size),
-        **run.keywords(),
+        **_scene(spec, label, target, corners, size),
+        **session.options.keywords(),
     )
-    return output.finish(done, opened.findings)
+    return session.finish(done)
 
 
 def _images(path: Path) -> Any:
@@ -144,20 +133,19 @@ def _images(path: Path) -> Any:
     return path if path.is_dir() else read_images(path).x
 
 
-def _labels(label: str, target: str | None, model: Any) -> dict[str, Any]:
+def _scene(
+    spec: "ModelSpec", label: str, target: str | None, corners: Path | None, size: str | None
+) -> dict[str, Any]:
+    """The arguments that both commands share."""
     from feint.cli.inputs import label_from
-
-    aim = None if target is None else label_from("--target", target, model)
-    return {"label": label_from("--label", label, model), "target": aim}
-
-
-def _geometry(model: Any, corners: Path | None, size: str | None) -> dict[str, Any]:
-    import json
-
-    from feint.cli.inputs import size_from
 
     try:
         points = corners and json.loads(corners.read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {corners} as JSON: {error}") from error
-    return {"corners": points, "size": size_from(size) or (model.resizing or {}).get("size")}
+    return {
+        "label": label_from("--label", label, spec),
+        "target": None if target is None else label_from("--target", target, spec),
+        "corners": points,
+        "size": spec.size if size is None else image_size(size),
+    }

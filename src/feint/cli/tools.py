@@ -1,26 +1,24 @@
 """`feint demo`, `feint report` and `feint trace`."""
 
 import json
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from feint.cli.options import number, with_groups
+from feint.cli.commands import command
+from feint.cli.options import Json, NoExamples, Seed, number
 from feint.cli.replies import Reply
 from feint.errors import InputError
 
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
-
-@with_groups
+@command()
 def demo(
     out: Annotated[
         Path | None, Option(help="Where the picture goes. By default, a new feint-demo.png here.")
     ] = None,
-    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds training and attack.")] = 0,
+    seed: Seed = 0,
     as_object: Json = False,
 ) -> Reply:
     """Attack an ordinary and an adversarially trained network on small digits.
@@ -34,7 +32,7 @@ def demo(
     return run_demo(out, seed, as_object)
 
 
-@with_groups
+@command()
 def report(
     run: Annotated[Path, Argument(metavar="RUN", help="A stored run, or the folder that has it.")],
     other: Annotated[
@@ -44,9 +42,7 @@ def report(
         Path | None, Option(metavar="PAGE", help="An .html file, or a folder, for the page.")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a page of Feint's.")] = False,
-    no_examples: Annotated[
-        bool, Option("--no-examples", help="Keep every value of the inputs out of all output.")
-    ] = False,
+    no_examples: NoExamples = False,
     as_object: Json = False,
 ) -> Reply:
     """Show a stored run, or two side by side, and write its page.
@@ -56,16 +52,15 @@ def report(
       feint report results --out shareable.html --no-examples
       feint report results hardened --out comparison.html
     """
-    from feint.cli.folder import RUN
-    from feint.cli.output import printed
+    from feint.cli.folder import page_path, stored_run, write_page_in_turn
+    from feint.cli.session import printed
     from feint.report import comparison, html, saving
-    from feint.search.privacy import without_examples
 
     paths = [path.expanduser() for path in (run, other) if path is not None]
     names = tuple(map(str, paths))
-    runs = [saving.load(path / RUN if path.is_dir() else path) for path in paths]
+    runs = [saving.load(stored_run(path)) for path in paths]
     if no_examples:
-        runs = list(map(without_examples, runs))
+        runs = [run.without_examples() for run in runs]
     if len(runs) == 1:
         text = printed(runs[0], as_object)
     elif as_object:
@@ -74,38 +69,11 @@ def report(
         text = comparison.as_text(runs[0], runs[1], names)
     if out is None:
         return Reply(text)
-    path = _page_path(out.expanduser(), overwrite)
-    return Reply(text, path, partial(_write_page, path, html.page(*runs, names=names), overwrite))
+    path, page = page_path(out.expanduser(), overwrite), html.page(*runs, names=names)
+    return Reply(text, path, partial(write_page_in_turn, path, page, overwrite))
 
 
-def _page_path(out: Path, overwrite: bool) -> Path:
-    from feint.cli.folder import PAGE
-    from feint.files.drafts import check_free
-    from feint.report.html import is_page
-
-    if out.suffix.lower() not in (".html", ".htm"):
-        try:
-            out.mkdir(parents=True, exist_ok=True)
-        except OSError:
-            raise InputError(f"--out must be an .html file or a folder, not {out}.") from None
-        out /= PAGE
-    check_free(out, is_page if overwrite else None)
-    return out
-
-
-def _write_page(path: Path, text: str, overwrite: bool) -> None:
-    from feint.cli.folder import PAGE
-    from feint.files.locks import LOCK, locked
-    from feint.report.html import write_page
-
-    with ExitStack() as stack:
-        # A run that is at work in the folder will need this name.
-        if path.name == PAGE and (path.parent / LOCK).exists():
-            stack.enter_context(locked(path.parent))
-        write_page(path, text, overwrite=overwrite)
-
-
-@with_groups
+@command()
 def trace(
     formulas: Annotated[list[str], Argument(metavar="FORMULA...", help="One for each output.")],
     at: Annotated[str, Option(help="The point: a=2,b=5, or 2,5 in alphabetical order.")],

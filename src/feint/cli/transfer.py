@@ -2,25 +2,17 @@
 
 import io
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from feint.cli.evasion import MethodName, Settings, method_from
-from feint.cli.options import (
-    MODEL_HELP,
-    DataOptions,
-    DataPath,
-    ModelOptions,
-    OutputOptions,
-    RunOptions,
-    ScoringOptions,
-    Target,
-    ThreatOptions,
-    new_app,
-    with_groups,
-)
+from feint.cli.commands import command, new_app
+from feint.cli.options import DATA, METHOD, MODEL_HELP, RUN, THREAT, DataPath
 from feint.cli.replies import Reply
+
+if TYPE_CHECKING:
+    from feint.cli.session import Session
+    from feint.files.spec import ModelSpec
 
 Steps = Annotated[int | None, Option(min=1, help="The default method's gradients per sample.")]
 
@@ -35,20 +27,13 @@ app = new_app(
 
 
 @app.command()
-@with_groups
+@command(*THREAT, "target", *METHOD, *DATA, *RUN, "outputs")
 def craft(
+    session: "Session",
     data: DataPath,
     surrogate: Annotated[list[str], Option(help=f"{MODEL_HELP} Repeat for more.")],
-    threat: ThreatOptions,
-    reading: DataOptions,
-    loading: ModelOptions,
-    run: ScoringOptions,
-    options: OutputOptions,
     victim: Annotated[str | None, Option(help="A model that only judges the examples.")] = None,
-    target: Target = None,
     steps: Steps = None,
-    method: MethodName = None,
-    settings: Settings = None,
 ) -> Reply:
     """Perturb every sample on surrogates, and see how many examples fool a victim.
 
@@ -57,39 +42,32 @@ def craft(
       feint transfer craft test.npz --surrogate mine.onnx --victim model.onnx --eps 8/255 --out sent
     """
     from feint import transfer
-    from feint.cli import inputs
-    from feint.cli.output import Output, finish_attack
+    from feint.cli.inputs import method_from
 
-    output, sources = Output(options), [*surrogate, *([victim] if victim else [])]
-    opened = [inputs.model_from(source, loading) for source in sources]
-    samples, models = _shared_data(data, reading, opened, run.seed, threat)
-    allowed, x = inputs.threat_from(threat, samples)
+    specs = [session.model(source) for source in [*surrogate, victim] if source is not None]
+    samples, x, threat = session.threatened(data, _first_shaped(specs))
     crafted = transfer.craft(
-        models[: len(surrogate)],
+        [spec.model for spec in specs[: len(surrogate)]],
         x,
         samples.y,
-        allowed,
-        method_from(method, settings),
-        classes=inputs.classes_for(reading, opened[0], samples),
-        victim=models[-1] if victim else None,
-        victim_options={"outputs": run.outputs},
+        threat,
+        method_from(session.options),
+        classes=session.classes(specs[0], samples),
+        victim=None if victim is None else specs[-1].model,
+        victim_options={"outputs": session.options.outputs},
         steps=steps,
-        target=inputs.target_from(target, opened[0], samples),
-        **run.keywords(),
+        target=session.target(specs[0], samples),
+        **session.options.keywords(),
     )
-    return finish_attack(output, crafted, opened, samples)
+    return session.finish_attack(crafted, specs[0], samples)
 
 
 @app.command()
-@with_groups
+@command(*THREAT, *DATA, *RUN, "outputs")
 def matrix(
+    session: "Session",
     data: DataPath,
     models: Annotated[list[str], Argument(metavar="MODEL...", help=MODEL_HELP)],
-    threat: ThreatOptions,
-    reading: DataOptions,
-    loading: ModelOptions,
-    run: ScoringOptions,
-    options: OutputOptions,
     steps: Steps = None,
 ) -> Reply:
     """Measure how often examples made on each model fool each of the others.
@@ -99,37 +77,23 @@ def matrix(
       feint transfer matrix test.npz mine.onnx model.onnx --eps 16/255 --out crossed
     """
     from feint import transfer
-    from feint.cli import inputs
-    from feint.cli.output import Output
 
-    output, opened = Output(options), [inputs.model_from(source, loading) for source in models]
-    samples, ready = _shared_data(data, reading, opened, run.seed, threat)
-    allowed, x = inputs.threat_from(threat, samples)
+    specs = [session.model(source) for source in models]
+    samples, x, threat = session.threatened(data, _first_shaped(specs))
     short = [Path(source).name for source in models]
-    named = dict(zip(short if len(set(short)) == len(short) else models, ready, strict=True))
-    rates = transfer.matrix(
-        named,
-        x,
-        samples.y,
-        allowed,
-        steps=steps,
-        classes=inputs.classes_for(reading, opened[0], samples),
-        **run.keywords(),
-    )
-    return output.finish(rates, samples.findings)
+    names = short if len(set(short)) == len(short) else models
+    named = {name: spec.model for name, spec in zip(names, specs, strict=True)}
+    keywords = session.options.keywords()
+    keywords["classes"] = session.classes(specs[0], samples)
+    return session.finish(transfer.matrix(named, x, samples.y, threat, steps=steps, **keywords))
 
 
 @app.command()
-@with_groups
+@command(*DATA, *RUN)
 def substitute(
+    session: "Session",
     oracle: Annotated[str, Argument(metavar="ORACLE", help=MODEL_HELP)],
-    data: Annotated[
-        Path, Argument(metavar="SEEDS", help="Inputs like those that the oracle sees.")
-    ],
-    reading: DataOptions,
-    loading: ModelOptions,
-    run: RunOptions,
-    options: OutputOptions,
+    data: Annotated[Path, Argument(metavar="SEEDS", help="Inputs like those that it sees.")],
     queries: Annotated[int, Option(min=1, help="The most inputs to ask about.")] = 6400,
 ) -> Reply:
     """Train a network to imitate a model from its labels. --out gets it as a torch.export file.
@@ -138,18 +102,16 @@ def substitute(
     Example:
       feint transfer substitute model.onnx test.npz --limit 150 --queries 1000 --out copied
     """
-    from feint import transfer
-    from feint.cli import inputs
-    from feint.cli.output import Output
+    import torch
 
-    output, opened = Output(options), inputs.model_from(oracle, loading)
-    samples = inputs.data_from(data, reading, opened, run.seed)
-    seeds = inputs.as_floats(samples.x)
-    learnt = transfer.substitute(opened.model, seeds, queries, **run.keywords())
+    from feint import transfer
+    from feint.cli.inputs import as_floats
+
+    spec = session.model(oracle)
+    seeds = as_floats(session.data(data, spec).x)
+    learnt = transfer.substitute(spec.model, seeds, queries, **session.options.keywords())
 
     def export(folder: Path) -> None:
-        import torch
-
         batch = torch.zeros(2, *seeds.shape[1:])
         free = ({0: torch.export.Dim.AUTO},)
         program = torch.export.export(learnt.model.cpu(), (batch,), dynamic_shapes=free)
@@ -157,15 +119,9 @@ def substitute(
         torch.export.save(program, content := io.BytesIO())
         (folder / "substitute.pt2").write_bytes(content.getvalue())
 
-    return output.finish(learnt, samples.findings, export)
+    return session.finish(learnt, export)
 
 
-def _shared_data(
-    data: Path, reading: DataOptions, opened: list[Any], seed: int, threat: ThreatOptions
-) -> tuple[Any, list[Any]]:
-    """The samples as the first network takes them, and the models."""
-    from feint.cli.inputs import data_from
-
-    first = next((model for model in opened if model.shape is not None), opened[0])
-    samples = data_from(data, reading, first, seed, threat)
-    return samples, [model.model for model in opened]
+def _first_shaped(specs: list["ModelSpec"]) -> "ModelSpec":
+    """The model that the samples are laid out for."""
+    return next((spec for spec in specs if spec.shape is not None), specs[0])

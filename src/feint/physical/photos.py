@@ -17,8 +17,8 @@ from torch import Tensor
 from feint.core.arrays import Data, as_array, as_tensor, like, samples
 from feint.core.images import ImageLayout, channel_ends
 from feint.errors import InputError
-from feint.files.data.folders import Folder
-from feint.files.data.pictures import decode
+from feint.files.data.image_files import decode
+from feint.files.data.image_folders import ImageTree
 from feint.physical import geometry
 from feint.physical.geometry import Size, size_of
 
@@ -108,7 +108,7 @@ class Photos:
     ) -> None:
         self.name, self._every = name, every
         if isinstance(given, str | os.PathLike) and Path(given).is_dir():
-            folder = Folder(Path(given))
+            folder = ImageTree(Path(given))
             folder.check_readable()
             given = [folder.path / name for name in folder.images]
         self._stacked = isinstance(given, Tensor | np.ndarray)

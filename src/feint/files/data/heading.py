@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from feint.errors import InputError
-from feint.files.data.spelling import (
+from feint.files.data.cells import (
     as_text,
     decimal_marks,
     is_value,
@@ -141,7 +141,7 @@ def _has_names(
     """Whether a first row is a header, although it does not put words above all numbers."""
     if any(is_word(cell) and name_key(as_text(cell)) in known for cell in fresh):
         return True
-    counted = [tidy(cell) for cell in row[not row[0] : -1]]
+    counted = [tidy(cell) for cell in (row[:-1] if row[0] else row[1:-1])]
     if len(counted) > 2 and counted == [str(number) for number in range(len(counted))]:
         return True
     if numeric and not any(is_word(fresh[at]) for at in numeric if at < len(fresh)):
@@ -151,30 +151,32 @@ def _has_names(
     if not numeric and any(len(set(cells)) * 2 <= len(cells) for cells in columns if cells):
         return True
     raise InputError(
-        f"The first row of {path} could be names or data: {', '.join(row)[:200]!r}. "
-        "Say which with --header or --no-header."
+        f"The first row of {path} could be names or data: {', '.join(row)[:200]!r}.",
+        cure="Say which with `header=True` or `header=False`.",
     )
 
 
 def decimal_mark(path: Path, rows: Rows, separator: str) -> str | None:
     """The mark that the numbers in these rows show, or `None` if they show neither."""
-    shown: dict[str, str] = {}
+    # A cell for each pair of the marks that it allows, and whether it holds a comma.
+    shown: dict[tuple[str, bool], str] = {}
     for cells in zip(*(row for row in rows if filled(row)), strict=False):
         marked = [cell for cell in cells if "," in cell or "." in cell]
         if marked and _mostly_values(list(cells[:_LEAST_ROWS])):
             for cell in marked:
-                shown.setdefault(decimal_marks(cell) + "?" * ("," in cell), cell)
-    point, comma = shown.get(".", shown.get(".?")), shown.get(",?", shown.get(","))
+                shown.setdefault((decimal_marks(cell), "," in cell), cell)
+    point = shown.get((".", False)) or shown.get((".", True))
+    comma = shown.get((",", True)) or shown.get((",", False))
     if point and (not comma or separator == ","):
         return "."
     if comma and not point:
         return ","
     # Where commas separate fields, nobody reads 1.234 as a thousand.
-    unclear = comma or shown.get(".,?") or (separator == ";" and shown.get(".,"))
+    unclear = comma or shown.get((".,", True)) or (separator == ";" and shown.get((".,", False)))
     if unclear:
         beside = f" beside {point!r}" if point else ""
         raise InputError(
-            f"{path} holds {unclear!r}{beside}, so its decimal mark could be a point or a comma. "
-            "Say which with --decimal . or --decimal ,"
+            f"{path} holds {unclear!r}{beside}, so its decimal mark could be a point or a comma.",
+            cure='Say which with `decimal="."` or `decimal=","`',
         )
     return None

@@ -23,7 +23,7 @@ PACKING_RATIO = 500
 
 def check(subject: object, count: int, limit: int, unit: str, cure: str) -> None:
     if count > limit:
-        raise InputError(f"{subject} has {count:,} {unit}, and the limit is {limit:,}. {cure}")
+        raise InputError(f"{subject} has {count:,} {unit}, and the limit is {limit:,}.", cure=cure)
 
 
 @contextmanager

@@ -13,9 +13,9 @@ from PIL import Image
 from feint.core import memmaps
 from feint.core.arrays import as_array
 from feint.errors import InputError
-from feint.files.data.arrays import WRITTEN_AXIS
+from feint.files.data.array_files import WRITTEN_AXIS
+from feint.files.data.cells import LABEL_NAMES, name_key, protect
 from feint.files.data.records import Data
-from feint.files.data.spelling import LABEL_NAMES, name_key, protect
 from feint.search.result import Result
 from feint.threats.tabular import frames
 
@@ -51,7 +51,7 @@ def write_examples(folder: str | os.PathLike[str], data: Data, result: Result) -
     if data.kind == "table":
         return _write_table(folder, data, pd.DataFrame(x, columns=data.x.columns), result.label)
     if data.layout is not None and x.dtype == np.uint8 and data.layout.channels != 4:
-        return _write_images(folder, data, data.layout.pictures(x), labels)
+        return _write_images(folder, data, np.moveaxis(data.layout.images(x), 1, -1), labels)
     arrays: dict[str, Any] = {"x": x, "y": labels.pop("label"), **labels}
     arrays[WRITTEN_AXIS] = [data.channel_axis or 0]
     with (folder / "examples.npz").open("xb") as file:

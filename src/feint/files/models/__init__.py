@@ -12,10 +12,10 @@ from feint.core.arrays import as_array, as_tensor
 from feint.core.locking import synchronized
 from feint.errors import InputError
 from feint.files.models import formats, hubs, scripts
-from feint.files.models.opened import Opened
+from feint.files.spec import ModelSpec
 from feint.models.normalize import normalized
 
-__all__ = ["Opened", "load_model", "open_model"]
+__all__ = ["ModelSpec", "load_model", "open_model"]
 
 Source = str | os.PathLike[str]
 
@@ -41,7 +41,9 @@ def load_model(source: Source, *, trust: bool = False, mean: Any = None, std: An
 
 
 @synchronized
-def open_model(source: Source, *, trust: bool = False, mean: Any = None, std: Any = None) -> Opened:
+def open_model(
+    source: Source, *, trust: bool = False, mean: Any = None, std: Any = None
+) -> ModelSpec:
     """As `load_model`, with what the source says about the data that the model takes."""
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"source must be a path or a name, not a {type(source).__name__}.")
@@ -54,17 +56,18 @@ def open_model(source: Source, *, trust: bool = False, mean: Any = None, std: An
         formats.check_folder(path)
         return hubs.open_transformers(str(path), mean, std)
     if script := re.fullmatch(r"(.+\.py)(?::([\w.]*))?", str(path), re.IGNORECASE):
-        opened = scripts.open_script(Path(script[1]), script[2])
+        spec = scripts.open_script(Path(script[1]), script[2])
     else:
-        opened = formats.open_file(path, trust)
+        spec = formats.open_file(path, trust)
     if mean is None and std is None:
-        return opened
-    if opened.is_estimator:
+        return spec
+    if spec.flat:
         raise InputError(
-            "mean and std are for networks. Put an estimator's scaler in a pipeline with it."
+            "The model is an estimator.",
+            cure="`mean=` and `std=` are for networks. Put a scaler in a pipeline with it.",
         )
     statistics = (0 if mean is None else mean, 1 if std is None else std)
-    return replace(opened, model=_normalized(opened.model, *statistics))
+    return replace(spec, model=_normalized(spec.model, *statistics))
 
 
 def _normalized(model: Any, mean: Any, std: Any) -> Any:

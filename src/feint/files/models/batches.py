@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from feint.errors import InputError
-from feint.files.data.layout import unknown_order
-from feint.files.models.opened import Shape
+from feint.files.spec import Shape, unknown_order
 
 EIGHT_BIT = "The model takes 8-bit values. Feint gives it 255 times its inputs in [0, 1], rounded."
 

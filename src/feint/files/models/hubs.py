@@ -1,37 +1,60 @@
 """Image classifiers from timm and transformers, by name or folder. No remote code runs."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from feint.core.eval_mode import seeded
+from feint.core.findings import Finding
 from feint.errors import InputError
-from feint.files.models import processors
 from feint.files.models.batches import fit
-from feint.files.models.opened import Opened, need, reading
+from feint.files.models.readers import need, reading
+from feint.files.spec import ModelSpec, Resize
 from feint.models.normalize import normalized
 from feint.models.outputs import unwrap
 
-_REPLACED = "The given mean or std replaces the one that the model came with."
+_REPLACED = Finding(
+    "normalisation_replaced", "The given mean or std replaces the one that the model came with."
+)
+
+
+@dataclass(frozen=True)
+class _Preprocessing:
+    """What a hub's library does to a picture.
+
+    Attributes:
+        channels: Those that the network takes.
+        mean, std: Of values in [0, 1], for each of those.
+        size, resize: What comes before the normalisation, unless a picture keeps its size.
+    """
+
+    channels: int
+    mean: Any
+    std: Any
+    bgr: bool = False
+    size: tuple[int, int] | None = None
+    resize: Resize | None = None
 
 
 class HubModel(nn.Module):
     """Takes images in [0, 1] and gives logits."""
 
-    def __init__(
-        self, network: nn.Module, channels: int | None, mean: Any, std: Any, bgr: bool
-    ) -> None:
+    def __init__(self, network: nn.Module, channels: int, bgr: bool) -> None:
         super().__init__()
-        self.network, self.channels, self.bgr = normalized(network, mean, std), channels, bgr
+        self.network, self.channels, self.bgr = network, channels, bgr
 
     def forward(self, x: Tensor) -> Tensor:
         x = fit(x, (self.channels, None, None))
         return unwrap(self.network(x.flip(1) if self.bgr else x))
 
 
-def open_timm(name: str, mean: Any, std: Any) -> Opened:
+def open_timm(name: str, mean: Any, std: Any) -> ModelSpec:
     timm = need("timm", "hub")
     if Path(name, "config.json").is_file():
         name = f"local-dir:{name}"
@@ -39,10 +62,17 @@ def open_timm(name: str, mean: Any, std: Any) -> Opened:
         name = f"hf-hub:{name}"
     with reading(name, "a timm model"), seeded(0), torch.inference_mode(False):
         network = timm.create_model(name, pretrained=True)
-        own = processors.of_timm(timm, timm.data.resolve_model_data_config(network))
+        config = timm.data.resolve_model_data_config(network)
+        transform = timm.data.create_transform(**config, normalize=False)
     if not network.num_classes:
         raise InputError(f"{name} gives features and has no classes. Name a classifier.")
-    return _opened(network, own, (mean, std), _timm_class_names(timm, network))
+
+    def resize(image: Image.Image) -> Image.Image:
+        return _picture(transform(image).numpy())
+
+    channels, height, width = config["input_size"]
+    own = _Preprocessing(channels, config["mean"], config["std"], False, (height, width), resize)
+    return _spec(network, own, mean, std, _timm_class_names(timm, network))
 
 
 def _timm_class_names(timm: Any, network: Any) -> list[str] | None:
@@ -55,7 +85,7 @@ def _timm_class_names(timm: Any, network: Any) -> list[str] | None:
     return None
 
 
-def open_transformers(name: str, mean: Any, std: Any) -> Opened:
+def open_transformers(name: str, mean: Any, std: Any) -> ModelSpec:
     transformers = need("transformers", "hub")
     with reading(name, "a Hugging Face image classifier"), seeded(0), torch.inference_mode(False):
         settings, _ = transformers.PretrainedConfig.get_config_dict(name)
@@ -63,10 +93,10 @@ def open_transformers(name: str, mean: Any, std: Any) -> Opened:
             return open_timm(name, mean, std)
         network = _classifier(transformers, name, settings)
         processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        own = processors.of_transformers(processor, getattr(network.config, "num_channels", 3))
+        own = _measure(processor, getattr(network.config, "num_channels", 3))
         labels = network.config.id2label
         names = [str(labels[place]) for place in range(len(labels))]
-    return _opened(network, own, (mean, std), names)
+    return _spec(network, own, mean, std, names)
 
 
 def _classifier(transformers: Any, name: str, settings: dict[str, Any]) -> Any:
@@ -100,18 +130,50 @@ def _classifier(transformers: Any, name: str, settings: dict[str, Any]) -> Any:
     return network.float()
 
 
-def _opened(
-    network: nn.Module,
-    own: processors.Preprocessing,
-    given: tuple[Any, Any],
-    names: list[str] | None,
-) -> Opened:
-    mean = own.mean if given[0] is None else given[0]
-    std = own.std if given[1] is None else given[1]
-    model = HubModel(network, own.shape[0], mean, std, own.bgr).eval()
-    resizing = None if own.resize is None else {"size": own.shape[1:], "resize": own.resize}
-    findings = [_REPLACED] if any(values is not None for values in given) else []
-    return Opened(model, own.shape, 1, resizing, names, findings=findings)
+def _spec(
+    network: nn.Module, own: _Preprocessing, mean: Any, std: Any, names: list[str] | None
+) -> ModelSpec:
+    findings = [] if mean is None and std is None else [_REPLACED]
+    mean, std = own.mean if mean is None else mean, own.std if std is None else std
+    model = HubModel(normalized(network, mean, std), own.channels, own.bgr).eval()
+    shape = (own.channels, *(own.size or (None, None)))
+    return ModelSpec(model, shape, 1, own.size, own.resize, class_names=names, findings=findings)
+
+
+def _measure(processor: Any, channels: int) -> _Preprocessing:
+    """Processors spell their settings in many ways, so these are read off plain pictures."""
+
+    def process(images: Sequence[Image.Image]) -> np.ndarray:
+        return np.asarray(processor(images, return_tensors="pt")["pixel_values"], dtype=float)
+
+    mode = "L" if channels == 1 else "RGB"
+    batch = process([Image.new(mode, (64, 64), colour) for colour in ("black", "white", "red")])
+    _, channels, height, width = batch.shape
+    black, white, red = batch[:, :, height // 2, width // 2]
+    std = 1 / (white - black)
+    mean, bgr = -black * std, bool(red[-1] > black[-1] and channels == 3)
+    name = type(processor).__name__
+
+    def resize(image: Image.Image) -> Image.Image:
+        levels = np.round(255 * (process([image])[0].T * std + mean)).T
+        if levels.min() < 0 or levels.max() > 255:
+            raise InputError(f"{name} pads images with values that no pixel has. Crop them first.")
+        return _picture(levels[::-1] if bgr else levels)
+
+    other = process([Image.new(mode, (47, 47))]).shape[2:]
+    if other == (height, width):
+        return _Preprocessing(channels, mean, std, bgr, (height, width), resize)
+    if (other, height, width) == ((47, 47), 64, 64):
+        return _Preprocessing(channels, mean, std, bgr)
+    raise InputError(
+        f"{name} gives each image a size that depends on its own. Load the model in a function "
+        "of your own, and pass file.py:function."
+    )
+
+
+def _picture(planes: np.ndarray) -> Image.Image:
+    pixels = np.moveaxis(planes, 0, -1).astype(np.uint8)
+    return Image.fromarray(pixels[..., 0] if len(planes) == 1 else pixels)
 
 
 READERS = {"timm": open_timm, "hf": open_transformers}

@@ -21,8 +21,7 @@ from feint.files.models.batches import (
     in_levels,
     probes,
 )
-from feint.files.models.opened import reading, require_trust
-from feint.files.models.pickles import RUNS_CODE
+from feint.files.models.readers import RUNS_CODE, reading, require_trust
 from feint.models.external import ExternalModule
 from feint.models.outputs import unwrap
 from feint.models.watch import operation

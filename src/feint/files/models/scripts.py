@@ -13,10 +13,11 @@ from torch import nn
 
 from feint.core.eval_mode import seeded
 from feint.errors import InputError
-from feint.files.models.opened import Opened, described
+from feint.files.models.readers import described
+from feint.files.spec import ModelSpec
 
 
-def open_script(path: Path, name: str | None) -> Opened:
+def open_script(path: Path, name: str | None) -> ModelSpec:
     """`name` is a model, a function of a batch, or a function of nothing that returns either."""
     if not name:
         raise InputError(f"Name what builds the model in {path}, as in {path}:build.")

@@ -7,10 +7,11 @@ from feint.files.models.onnx.loading import load_graph
 from feint.files.models.onnx.network import SQUASHES, OnnxNetwork
 from feint.files.models.onnx.outputs import Outputs
 from feint.files.models.onnx.runtime import Runtime
-from feint.files.models.opened import Opened, described, reading
+from feint.files.models.readers import described, reading
+from feint.files.spec import ModelSpec
 
 
-def open_graph(path: Path) -> Opened:
+def open_graph(path: Path) -> ModelSpec:
     with reading(path, "an ONNX model"):
         model = load_graph(path)
         outputs = Outputs(model.graph)

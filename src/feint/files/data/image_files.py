@@ -10,10 +10,12 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from feint.core import memmaps
+from feint.core.findings import Finding
+from feint.core.images import ImageLayout
 from feint.errors import InputError
 from feint.files.data import limits
-from feint.files.data.layout import Layout
 from feint.files.data.records import Request
+from feint.files.data.resizing import Resizer
 
 SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp"),
@@ -30,14 +32,14 @@ _TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".xml", ".md", ".html")
 _GREY = ("1", "L", "LA", "I", "F")
 _BATCH_BYTES = 2**25
 _THREADED_PIXELS = 128 * 128
-_DEEP = "16-bit images were rounded to 8 bits, with 65,535 as white."
-_FRAMES = "Some image files hold several frames or pages. The first of each was taken."
-_SEE_THROUGH = "Some images are partly transparent. Their alpha channel was left out."
-
-
-def read_image(path: str | os.PathLike[str], *, grey: bool = False) -> np.ndarray:
-    """An upright image in uint8: (height, width, 3) in RGB, or with `grey` (height, width)."""
-    return np.array(decode(Path(path), set()).convert("L" if grey else "RGB"))
+_DEEP = Finding("images_16_bit", "16-bit images were rounded to 8 bits, with 65,535 as white.")
+_FRAMES = Finding(
+    "images_first_frame",
+    "Some image files hold several frames or pages. The first of each was taken.",
+)
+_SEE_THROUGH = Finding(
+    "images_alpha_dropped", "Some images are partly transparent. Their alpha channel was left out."
+)
 
 
 def may_be_image(path: Path) -> bool:
@@ -55,26 +57,29 @@ def may_be_image(path: Path) -> bool:
     return True
 
 
-def read_pictures(paths: list[Path], request: Request) -> tuple[np.ndarray, Layout]:
+def read_pictures(paths: list[Path], request: Request) -> tuple[np.ndarray, ImageLayout]:
     """The images in uint8, as the model takes them."""
     height, width, channels = _own_shape(decode(paths[0], set()))
-    layout = request.layout(height, width, channels)
-    if channels == 1 and request.layout(height, width, 3) != layout and any(map(_coloured, paths)):
-        layout = request.layout(height, width, 3)
-    x = memmaps.empty_or_memmap((len(paths), *layout.shape), np.uint8)
-    notes: set[str] = set()
+    resizer = Resizer.of(request.spec, height, width, channels)
+    if channels == 1:
+        in_colour = Resizer.of(request.spec, height, width, 3)
+        if in_colour != resizer and any(map(_coloured, paths)):
+            resizer = in_colour
+    x = memmaps.empty_or_memmap((len(paths), *resizer.shape), np.uint8)
+    notes: set[Finding] = set()
     shapes = {(height, width, channels)}
 
     def read(place: int) -> None:
         image = decode(paths[place], notes)
         if (own := _own_shape(image)) not in shapes:
-            if request.layout(*own[:2], layout.channels) != layout:
+            if Resizer.of(request.spec, *own[:2], resizer.layout.channels) != resizer:
                 raise InputError(
                     f"{paths[place]} has {own[0]} by {own[1]} pixels, but {paths[0].name} has "
-                    f"{height} by {width}. Name one size for all with --size."
+                    f"{height} by {width}.",
+                    cure="Name one size for all with `size=(height, width)`.",
                 )
             shapes.add(own)
-        x[place] = layout.arrange(layout.fit(image)[None])[0]
+        x[place] = resizer.arrange(resizer.fit(image)[None])[0]
 
     step = max(1, min(256, _BATCH_BYTES // x[0].size))
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
@@ -83,9 +88,10 @@ def read_pictures(paths: list[Path], request: Request) -> tuple[np.ndarray, Layo
         for start in range(0, len(paths), step):
             list(each(read, range(len(paths))[start : start + step]))
             memmaps.release(x)
-    notes -= {_SEE_THROUGH} if layout.channels == 4 else set()
-    request.findings.extend([*sorted(notes), *layout.changes(shapes)])
-    return x, layout
+    if resizer.layout.channels == 4:
+        notes.discard(_SEE_THROUGH)
+    request.findings.extend([*sorted(notes), *resizer.changes(shapes)])
+    return x, resizer.layout
 
 
 @contextmanager
@@ -104,7 +110,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         yield image
 
 
-def decode(path: Path, notes: set[str]) -> Image.Image:
+def decode(path: Path, notes: set[Finding]) -> Image.Image:
     """An upright image of 8 bits a channel."""
     with _opened(path) as image:
         if image.format != "MPO" and getattr(image, "is_animated", False):  # MPO holds previews.

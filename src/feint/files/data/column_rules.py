@@ -9,7 +9,7 @@ from typing import Any
 
 from feint.errors import InputError
 from feint.files.data import limits
-from feint.files.data.spelling import name_key
+from feint.files.data.cells import name_key
 from feint.threats.tabular import frames
 from feint.threats.tabular.columns import Columns
 
@@ -28,11 +28,8 @@ def read_columns(path: str | os.PathLike[str] | None, reference: Any) -> Columns
     with limits.reading(file, "JSON" if is_json else "TOML"):
         limits.check(file, file.stat().st_size, limits.RULES_BYTES, "bytes", "Is it the data?")
         rules = (json.loads if is_json else tomllib.loads)(file.read_text(encoding="utf-8-sig"))
-    if (
-        unknown := [key for key in rules if key not in _KEYS]
-        if isinstance(rules, dict)
-        else [rules]
-    ):
+    unknown = [key for key in rules if key not in _KEYS] if isinstance(rules, dict) else [rules]
+    if unknown:
         raise InputError(
             f"{file} holds {frames.listing(unknown)[:200]}, but its keys must be among "
             f"{frames.listing(_KEYS)}."

@@ -1,15 +1,22 @@
 """Matches the labels in a file to the model's classes."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from feint.core.findings import Finding
 from feint.errors import InputError
+from feint.files.data.cells import BOOLEANS, NUMBER, name_key, tidy
 from feint.files.data.records import Request
-from feint.files.data.spelling import BOOLEANS, NUMBER, name_key, tidy
+from feint.files.spec import ModelSpec
 from feint.threats.tabular.frames import listing
+
+_SIGNED = Finding(
+    "labels_signed", "The labels are -1 and 1, so -1 was taken as the model's class 0."
+)
 
 
 class Matching:
@@ -29,11 +36,11 @@ class Matching:
     """
 
     def __init__(
-        self, found: Sequence[Any], request: Request, source: str, folders: bool = False
+        self, found: Sequence[Any], spec: ModelSpec, source: str, folders: bool = False
     ) -> None:
         self._source = source
-        self.class_names, self.findings = request.class_names, list[str]()
-        names, classes = request.class_names or [], request.classes
+        self.class_names, self.findings = spec.class_names, list[Finding]()
+        names, classes = spec.class_names or [], spec.classes
         self._classes = classes or list(range(len(names)))
         by_label, by_name = _indices(self._classes, names)
         numbers = [_number(label) for label in found]
@@ -49,7 +56,7 @@ class Matching:
             return
         if set(numbers) == {-1, 1} and self._classes == [0, 1]:
             self._labels = {label: self._classes[_number(label) > 0] for label in found}
-            self.findings.append("The labels are -1 and 1, so -1 was taken as the model's class 0.")
+            self.findings.append(_SIGNED)
             return
         unknown = [label for label in found if not (by_label[label] or by_name[label])]
         numbered = [number is not None for number in numbers]
@@ -57,8 +64,8 @@ class Matching:
         if len(unknown) < len(found) or all(numbered) or (worded and not folders):
             raise InputError(
                 f"{source} has the labels {listing(unknown or found)}, which the model cannot "
-                f"give: its classes are {listing(names or self._classes)}. Rename them, leave "
-                "those samples out, or name the right labels with --label."
+                f"give: its classes are {listing(names or self._classes)}.",
+                cure="Rename them, leave those samples out, or name the right ones with `label=`.",
             )
         if any(numbered):
             raise InputError(
@@ -81,8 +88,8 @@ class Matching:
     def _whole(self, label: Any, number: Any) -> int:
         if not float(number).is_integer():
             raise InputError(
-                f"{self._source} has the label {label!r}, which is not a whole number or a name. "
-                "Name the right labels with --label. Feint attacks classifiers only."
+                f"{self._source} has the label {label!r}, which is not a whole number or a name.",
+                cure="Name the right labels with `label=`. Feint attacks classifiers only.",
             )
         return int(number)
 
@@ -98,12 +105,14 @@ class Matching:
         labels = dict(zip(names, classes, strict=True))
         self.class_names = names
         shown = ", ".join(f"{name!r} is {labels[name]!r}" for name in names[:4])
-        self.findings.append(
+        if len(names) > 4:
+            shown += ", and so on"
+        text = (
             f"The model does not know the labels by name, so all {len(names):,} were taken in "
-            f"sorted order, as ImageFolder and LabelEncoder have them: {shown}"
-            f"{', and so on' * (len(names) > 4)}. If it was trained on other classes or in "
-            "another order, give each class its number instead."
+            f"sorted order, as ImageFolder and LabelEncoder have them: {shown}. If it was trained "
+            "on other classes or in another order, give each class its number instead."
         )
+        self.findings.append(Finding("labels_sorted", text))
         return labels
 
 
@@ -134,11 +143,8 @@ def _number(label: Any) -> Any:
     if not isinstance(label, str):
         return label if isinstance(label, int | float) else None
     text = tidy(label).lower()
-    return float(text) if NUMBER["."].match(text) and _is_plain(text) else BOOLEANS.get(text)
-
-
-def _is_plain(number: str) -> bool:
-    return not set(number) & set(", '\u2019")
+    is_plain = NUMBER["."].match(text) and not set(text) & set(", '\u2019")
+    return float(text) if is_plain else BOOLEANS.get(text)
 
 
 def _loose(label: Any) -> Any:
@@ -164,9 +170,7 @@ def take_labels(
                 f"{where(place, int(codes.argmin()))} has no label. Fill it in, or remove the row."
             )
     found = [distinct.tolist() for _, distinct in coded]
-    matching = Matching(
-        list(dict.fromkeys(label for own in found for label in own)), request, source
-    )
+    matching = Matching(list(dict.fromkeys(chain(*found))), request.spec, source)
     request.findings.extend(matching.findings)
     taken = [matching(own)[codes[rows]] for own, (codes, _) in zip(found, coded, strict=True)]
     fields = {"class_names": matching.class_names, "all_labels": matching(found[0])}
