@@ -6,9 +6,13 @@ array([[ 2., -1.]])
 """
 
 from feint.autodiff.api import trace
-from feint.autodiff.plots import plot_difference_errors, plot_expression_swell
 from feint.autodiff.result import Trace
-from feint.autodiff.studies import difference_errors, expression_swell
+from feint.autodiff.studies import (
+    difference_errors,
+    expression_swell,
+    plot_difference_errors,
+    plot_expression_swell,
+)
 from feint.autodiff.variable import array
 
 __all__ = [

@@ -4,9 +4,8 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from feint.autodiff import forward, numerical, reverse
-from feint.autodiff.binding import Function
-from feint.autodiff.problem import Problem
+from feint.autodiff import modes, numerical
+from feint.autodiff.problem import Function, Problem
 from feint.autodiff.result import Trace
 from feint.errors import InputError
 
@@ -77,9 +76,9 @@ def _by_tape(problem: Problem, mode: Mode) -> Trace:
 
     formulas = None
     if mode == "forward":
-        jacobian, passes = forward.jacobian(tape), len(tape.inputs)
+        jacobian, passes = modes.forward_jacobian(tape), len(tape.inputs)
     elif mode == "reverse":
-        jacobian, passes = reverse.jacobian(tape), len(tape.outputs)
+        jacobian, passes = modes.reverse_jacobian(tape), len(tape.outputs)
     else:
         from feint.autodiff import symbolic
 

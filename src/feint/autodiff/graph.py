@@ -90,7 +90,7 @@ def _arrange(tape: Tape, depths: list[int], height: float) -> dict[Slot, float]:
                 wanted[place] = fmean([ys[parent, depth - 1] for parent in node.parents] or [0])
             elif depths[place] < depth < last_use[place]:
                 wanted[place] = ys[place, depth - 1]
-        room = {place: _ROW_GAP + height * (depths[place] == depth) for place in wanted}
+        room = {place: _ROW_GAP + (height if depths[place] == depth else 0) for place in wanted}
         top = fmean(wanted.values()) + sum(room.values()) / 2
         for place in sorted(wanted, key=wanted.__getitem__, reverse=True):
             ys[place, depth] = top - room[place] / 2
@@ -109,17 +109,9 @@ def _draw_box(
     corner, style = (x - width / 2, y - height / 2), "round,pad=0,rounding_size=0.07"
     axes.add_patch(FancyBboxPatch(corner, width, height, style, fc=(colour, 0.1), ec=colour))
     for row, line in enumerate(lines):
-        axes.text(
-            x,
-            y + ((len(lines) - 1) / 2 - row) * _LINE,
-            line,
-            ha="center",
-            va="center_baseline",
-            family="monospace",
-            size=9,
-            weight="normal" if row else "bold",
-            parse_math=False,
-        )
+        level = y + ((len(lines) - 1) / 2 - row) * _LINE
+        font = {"family": "monospace", "size": 9, "weight": "normal" if row else "bold"}
+        axes.text(x, level, line, font, ha="center", va="center_baseline", parse_math=False)
 
 
 def _draw_edge(axes: Axes, stops: list[tuple[float, float]], width: float) -> None:

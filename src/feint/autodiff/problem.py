@@ -1,15 +1,19 @@
 """A user's function and point, seen as a map from n numbers to m numbers."""
 
+import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from feint.autodiff.binding import Function, bind
+from feint.autodiff.formula import Formula
 from feint.autodiff.tape import Node, Tape
 from feint.autodiff.variable import REAL_TYPES, Variable, array
 from feint.errors import InputError
+
+Function = Callable[..., Any] | str | Sequence[str]
+Binding = tuple[Callable[[dict[str, Any]], Any], Mapping[str, Any]]
 
 
 class Problem:
@@ -103,7 +107,7 @@ def _flatten(returned: Any) -> list[Any]:
 
 
 def _numbers(name: str, value: Any) -> np.ndarray:
-    items = np.array(value.tolist() if hasattr(value, "tolist") else value, dtype=object)
+    items = np.array(_listed(value), dtype=object)
     for item in items.flat:
         if not (isinstance(item, REAL_TYPES) and _is_finite(item)):
             raise InputError(f"`at` gives {item!r} for {name}. Use finite real numbers.")
@@ -115,3 +119,85 @@ def _is_finite(number: Any) -> bool:
         return math.isfinite(number)
     except OverflowError:  # An integer beyond the range of floats.
         return False
+
+
+def bind(function: Function, at: Any) -> Binding:
+    """Name the values in `at`, and say how to call the function with such named values."""
+    if hasattr(at, "keys"):
+        at = dict(at)  # A pandas Series names its values too.
+        if not all(isinstance(name, str) and name for name in at):
+            raise InputError(f"`at` has the keys {list(at)}. Use the inputs' names, or a list.")
+    if callable(function):
+        return _bind_callable(function, at)
+    if isinstance(function, Sequence) and all(isinstance(each, str) for each in function):
+        return _bind_formula(Formula(function), at)
+    raise InputError(
+        f"Cannot differentiate a {type(function).__name__}. "
+        "Pass a function, a formula in a string, or a list of formulas."
+    )
+
+
+def _bind_formula(formula: Formula, at: Any) -> Binding:
+    if not isinstance(at, dict):
+        values = _spread(at)
+        names = formula.names or ["x"]
+        if len(values) != len(names):
+            raise InputError(
+                f"The formula's inputs are {', '.join(names)}, but `at` has {len(values)} "
+                "value(s). Give one for each, in that order or in a dict."
+            )
+        at = dict(zip(names, values, strict=True))
+    if missing := [name for name in formula.names if name not in at]:
+        raise InputError(f"`at` has no value for {', '.join(missing)}. Give one for each input.")
+    if arrays := [name for name, value in at.items() if np.array(value, dtype=object).ndim]:
+        raise InputError(f"`at` gives an array for {arrays[0]}. A formula takes single numbers.")
+    return formula, at
+
+
+def _bind_callable(function: Callable[..., Any], at: Any) -> Binding:
+    signature = _signature(function)
+    if isinstance(at, dict):
+        _require_fit(signature, **at)
+        return lambda arguments: function(**arguments), at
+
+    parameters = signature.parameters.values()
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    required = [p for p in positional if p.default is p.empty]
+    variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+    fits_as_arguments = isinstance(at, tuple) and len(at) <= len(positional)
+    values = [at] if len(required) == 1 and not (variadic or fits_as_arguments) else _spread(at)
+    _require_fit(signature, *values)
+    names = [p.name for p in positional[: len(values)]]
+    for number in range(len(names) + 1, len(values) + 1):
+        names.append(f"x{number}" if f"x{number}" not in names else f"argument{number}")
+    named = dict(zip(names, values, strict=True))
+    return lambda arguments: function(*arguments.values()), named
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    if isinstance(function, np.ufunc):
+        return inspect.signature((lambda x: x) if function.nin == 1 else (lambda x1, x2: x1))
+    try:
+        return inspect.signature(function)
+    except ValueError:  # Some built-in functions publish none.
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
+def _require_fit(signature: inspect.Signature, /, *args: Any, **kwargs: Any) -> None:
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise InputError(
+            f"`at` does not fit the function's parameters ({', '.join(signature.parameters)}): "
+            f"{error}. Give one value for each."
+        ) from None
+
+
+def _spread(at: Any) -> list[Any]:
+    at = _listed(at)
+    return list(at) if isinstance(at, list | tuple | range) else [at]
+
+
+def _listed(value: Any) -> Any:
+    """Arrays and tensors as Python's own lists and numbers."""
+    return value.tolist() if hasattr(value, "tolist") else value

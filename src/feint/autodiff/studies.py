@@ -1,4 +1,4 @@
-"""Measurements of where finite differences and symbolic derivatives fall short."""
+"""Measurements and plots of where finite differences and symbolic derivatives fall short."""
 
 from __future__ import annotations
 
@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from feint.autodiff.api import trace
-from feint.autodiff.binding import Function, bind
 from feint.autodiff.numerical import Scheme, differences
-from feint.autodiff.problem import Problem
+from feint.autodiff.problem import Function, Problem, bind
+from feint.core import checks
 from feint.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 LOGISTIC_MAP = "4*x*(1 - x)"
 
@@ -67,8 +69,7 @@ def expression_swell(
 
     from feint.autodiff import symbolic
 
-    if not (isinstance(depth, int | np.integer) and depth >= 1):
-        raise InputError(f"depth is {depth!r}. Use a whole number of at least 1.")
+    checks.integer("depth", depth)
     if trace(step, at).jacobian.shape != (1, 1):
         raise InputError("A step is applied to its own result. Give it one input and one output.")
     call, (name,) = bind(step, at)
@@ -87,3 +88,39 @@ def expression_swell(
     rows = [count(levels) for levels in range(depth, 0, -1)][::-1]
     index = pd.RangeIndex(1, depth + 1, name="depth")
     return pd.DataFrame(rows, index=index, columns=["tape", "derivative"])
+
+
+def plot_difference_errors(function: Function, at: Any, h: Iterable[float] | None = None) -> Figure:
+    """Plot `difference_errors`: round-off on the left of each valley, truncation on the right."""
+    errors = difference_errors(function, at, h).sort_index()
+    figure, axes = _two_curves(errors, forward="Forward difference", central="Central difference")
+    axes.set(xscale="log", xlabel="Step h", ylabel="Largest absolute error")
+    axes.set_title("Error of finite differences")
+    if (errors > 0).any(axis=None):
+        axes.set_yscale("log", nonpositive="mask")
+    return figure
+
+
+def plot_expression_swell(
+    step: Function = LOGISTIC_MAP, depth: int = 8, *, at: float = 0.3
+) -> Figure:
+    """Plot `expression_swell`: the size of the symbolic derivative beside that of the tape."""
+    sizes = expression_swell(step, depth, at=at)
+    figure, axes = _two_curves(sizes, derivative="Symbolic derivative", tape="Tape")
+    axes.locator_params(axis="x", integer=True)
+    axes.set(xlabel="Times the step is applied", ylabel="Operations")
+    axes.set_title(f"Expression swell of {step}" if isinstance(step, str) else "Expression swell")
+    if (sizes > 0).all(axis=None):
+        axes.set_yscale("log")
+    return figure
+
+
+def _two_curves(frame: pd.DataFrame, **labels: str) -> tuple[Figure, Axes]:
+    from feint.core.plotting import BLUE, ORANGE, new_figure
+
+    figure, axes = new_figure()
+    for column, style, colour in zip(labels, ("o-", "s-"), (ORANGE, BLUE), strict=True):
+        axes.plot(frame[column], style, markersize=4, color=colour, label=labels[column])
+    axes.grid(alpha=0.25)
+    axes.legend(frameon=False)
+    return figure, axes

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from feint.autodiff import forward, reverse
+from feint.autodiff import modes
 from feint.autodiff.numerical import Differences
 from feint.autodiff.tape import Tape
 
@@ -28,11 +28,11 @@ def node_table(
     }
     if mode == "forward":
         for place, name in enumerate(inputs):
-            columns[f"d/d{name}"] = forward.tangents(tape, place)
+            columns[f"d/d{name}"] = modes.tangents(tape, place)
     elif mode == "reverse":
         for place, name in zip(tape.outputs, outputs, strict=True):
             heading = f"adjoint {name}" if len(outputs) > 1 else "adjoint"
-            columns[heading] = reverse.adjoints(tape, place)
+            columns[heading] = modes.adjoints(tape, place)
     return pd.DataFrame(columns).iloc[list(names)].set_axis(pd.Index(names.values(), name="node"))
 
 

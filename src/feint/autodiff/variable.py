@@ -47,9 +47,10 @@ def _method(name: str, *, reflected: bool = False) -> Callable[..., Any]:
     operation = OPERATIONS[name]
 
     def method(*operands: Any) -> Any:
+        ordered = operands[::-1] if reflected else operands
         if isinstance(operands[-1], np.ndarray):
-            return _elementwise(operation, operands[::-1] if reflected else operands)
-        return apply(operation, *(operands[::-1] if reflected else operands))
+            return _elementwise(operation, ordered)
+        return apply(operation, *ordered)
 
     return method
 
@@ -207,10 +208,11 @@ def _run_ufunc(ufunc: np.ufunc, method: str, inputs: Any, options: dict[str, Any
         result = _wrap(getattr(ufunc, method)(*_objects(inputs), **options))
     else:
         called = name if method == "__call__" else f"{name}.{method}"
+        if options:
+            called += f" with {', '.join(options)}"
         raise InputError(
-            f"There is no derivative rule for {called}"
-            + (f" with {', '.join(options)}" if options else "")
-            + ". Write it with elementary functions, or pass mode='numerical'."
+            f"There is no derivative rule for {called}. Write it with elementary functions, or "
+            "pass mode='numerical'."
         )
     if out is None:
         return result

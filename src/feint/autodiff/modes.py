@@ -1,4 +1,8 @@
-"""Forward mode: dual numbers carry a tangent dv/dx beside each value, one input per pass."""
+"""The two modes of automatic differentiation.
+
+Forward: dual numbers carry a tangent dv/dx beside each value, one input per pass.
+Reverse: adjoints df/dv flow back along the tape, one output per pass.
+"""
 
 from typing import NamedTuple
 
@@ -30,7 +34,24 @@ def tangents(tape: Tape, seed: int) -> list[float]:
     return [dual.tangent for dual in tape.replay(inputs, Dual, _step)]
 
 
-def jacobian(tape: Tape) -> np.ndarray:
+def forward_jacobian(tape: Tape) -> np.ndarray:
     """Return the Jacobian, a column per pass."""
     passes = (tangents(tape, seed) for seed in tape.inputs)
     return np.column_stack([[found[place] for place in tape.outputs] for found in passes])
+
+
+def adjoints(tape: Tape, seed: int) -> list[float]:
+    """Return the derivative of the node at place `seed` in every node."""
+    adjoint = [0.0] * len(tape.nodes)
+    adjoint[seed] = 1.0
+    for place in range(seed, -1, -1):
+        if adjoint[place]:
+            for parent, slope in tape.nodes[place].slopes():
+                # A variable that is used several times gets a share from each use.
+                adjoint[parent] += adjoint[place] * slope
+    return adjoint
+
+
+def reverse_jacobian(tape: Tape) -> np.ndarray:
+    """Return the Jacobian, a row per pass."""
+    return np.array([adjoints(tape, seed)[: len(tape.inputs)] for seed in tape.outputs])
