@@ -75,7 +75,7 @@ SABOTAGE = {
 
 def assert_withdrawn(report, least, eps):
     assert not report.certified_accuracy and not report.result.lower_bound.any()
-    assert sum("audit" in finding for finding in report.findings) == 1
+    assert [finding.code for finding in report.findings].count("audit_failed") == 1
     assert report.result.success.tolist() == (least <= eps).tolist()
 
 
@@ -99,7 +99,7 @@ def test_a_solver_that_gives_up_on_trees_too_soon_is_caught_at_its_worst_point(m
     model = fit(TREES["xgboost"](), x, y)
     after(monkeypatch, Paths, "limit", lambda _, limit: limit - 1.5)
     result = feint.attack(model, x[:40], None, feint.Linf(0.1), feint.attacks.Exact())
-    assert not result.counts["certified"] and "audit" in result.findings[0]
+    assert not result.counts["certified"] and result.findings[0].code == "audit_failed"
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_a_rule_at_one_columns_end_is_found_whatever_the_limits(core, limit, mon
 
     monkeypatch.setattr(type(core), "predict", with_a_rule)
     result = feint.attack(model, x[:2], None, feint.L2(1e-3), feint.attacks.Exact(), **limit)
-    assert not result.lower_bound.any() and "audit" in result.findings[0]
+    assert not result.lower_bound.any() and result.findings[0].code == "audit_failed"
 
 
 def test_a_model_that_refuses_a_challenge_gets_no_certificate(monkeypatch):
@@ -130,7 +130,7 @@ def test_a_model_that_refuses_a_challenge_gets_no_certificate(monkeypatch):
 
     monkeypatch.setattr(LogisticRegression, "predict", strict)
     result = feint.attack(model, x[:2], None, feint.Linf(1e-3), feint.attacks.Exact())
-    assert not result.lower_bound.any() and "audit" in result.findings[0]
+    assert not result.lower_bound.any() and result.findings[0].code == "audit_failed"
 
 
 def test_a_proof_that_was_finished_after_the_time_limit_is_audited_too(monkeypatch):
@@ -158,7 +158,7 @@ def test_a_disagreement_in_a_late_block_withdraws_the_earlier_ones_too(monkeypat
             model, x, None, threat, effort="quick", checkpoint=tmp_path / "kept"
         )
         assert not report.result.lower_bound.any() and report.result.counts["survived"] >= 11
-        assert "audit" in report.findings[0]
+        assert report.findings[0].code == "audit_failed"
 
 
 def test_another_attack_that_beats_a_bound_withdraws_it(monkeypatch):
@@ -167,7 +167,7 @@ def test_another_attack_that_beats_a_bound_withdraws_it(monkeypatch):
     after(monkeypatch, scores, "least_move", overstate)
     monkeypatch.setattr(base, "audit", lambda *_: None)
     report = feint.evaluate(model, x[:5], None, feint.L2(domain=None), effort="quick")
-    assert not report.result.lower_bound.any() and "audit" in report.findings[0]
+    assert not report.result.lower_bound.any() and report.findings[0].code == "audit_failed"
 
 
 def test_every_challenge_could_exist_and_each_end_and_category_is_tried(monkeypatch):

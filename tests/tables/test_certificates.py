@@ -177,9 +177,7 @@ def test_floats_that_are_not_their_levels_own_get_no_proof_from_trees():
     ]
     assert reports[0].certified_accuracy == reports[0].robust_accuracy > 0
     assert reports[1].robust_accuracy == reports[0].robust_accuracy
-    assert (
-        not reports[1].certified_accuracy and "not exactly their levels" in reports[1].findings[0]
-    )
+    assert not reports[1].certified_accuracy and reports[1].findings[0].code == "off_grid"
 
 
 def test_categories_that_the_dtype_cannot_hold_forbid_a_certificate():
@@ -278,3 +276,4 @@ def test_scores_that_overflow_get_no_proof(dtype, size, most):
         result = feint.attack(model, x, [1], threat)
     assert result.status[0] != "certified"
     assert result.lower_bound[0] < 0.8 * size
+    assert result.findings[0].code == "scores_overflow"

@@ -75,7 +75,7 @@ def audit(
     except InputError as error:
         if model.proves:
             raise Disagreement("The model refuses an input that its copy answers.") from error
-        return
+        return  # There is no proof to withdraw, and the model's finding says why.
     size = block.distance(owners, inputs)
     succeeds = judge.goal[owners].met_by(prediction) & (size > 0)
     if not model.proves:

@@ -50,8 +50,10 @@ class Program:
         self._entries: list[list[np.ndarray]] = []
         self._sides: list[list[np.ndarray]] = []
 
-    def variables(self, count: int, low: Any = 0, high: Any = 1, whole: Any = False) -> np.ndarray:
-        self._columns.append([np.broadcast_to(part, count) for part in (low, high, whole)])
+    def variables(
+        self, count: int, low: Any = 0, high: Any = 1, integer: Any = False
+    ) -> np.ndarray:
+        self._columns.append([np.broadcast_to(part, count) for part in (low, high, integer)])
         self.size += count
         return np.arange(self.size - count, self.size)
 
@@ -68,7 +70,7 @@ class Program:
     def solve(self, variables: Any, costs: Any, nodes: int, gap: float = 1e-6) -> Solution:
         import highspy  # Every evaluation imports this module, and few need the solver.
 
-        low, high, whole = map(np.concatenate, zip(*self._columns, strict=True))
+        low, high, integer = map(np.concatenate, zip(*self._columns, strict=True))
         row, column, factor = map(np.concatenate, zip(*self._entries, strict=True))
         places = (row.astype(np.int32), column.astype(np.int32))
         matrix = sparse.csc_array((factor.astype(float), places), (self._height, self.size))
@@ -90,7 +92,7 @@ class Program:
             *(self.size, self._height, matrix.nnz, int(highspy.MatrixFormat.kColwise)),
             *(int(highspy.ObjSense.kMinimize), 0.0, objective),
             *(bounds.astype(float) for bounds in (low, high, floor, ceiling)),
-            *(matrix.indptr, matrix.indices, matrix.data, whole.astype(np.int32)),
+            *(matrix.indptr, matrix.indices, matrix.data, integer.astype(np.int32)),
         )
         solver.run()
         status, info = solver.getModelStatus(), solver.getInfo()
@@ -99,7 +101,7 @@ class Program:
         solved = status == highspy.HighsModelStatus.kOptimal
         stopped = status == highspy.HighsModelStatus.kSolutionLimit
         trusted &= not self._budget.late and (solved or stopped)
-        bound = info.mip_dual_bound if whole.any() else info.objective_function_value
+        bound = info.mip_dual_bound if integer.any() else info.objective_function_value
         feasible = info.primal_solution_status == highspy.kSolutionStatusFeasible
         return Solution(
             np.array(solver.getSolution().col_value) if feasible else None,

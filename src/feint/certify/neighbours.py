@@ -24,7 +24,7 @@ from feint.threats.balls import Ball
 from feint.threats.block import Lattice
 
 _SCREENS = 12
-_WALLS_PER_ROUND = 6
+_CONSTRAINTS_PER_ROUND = 6
 _ROUNDS = 100
 _CANDIDATES = 2000
 
@@ -40,19 +40,21 @@ class NeighboursCertifier(EstimatorCertifier[Neighbours]):
         copy, block, rows = self.copy, search.judge.block, search.open_rows()
         lattices = (block.lattice, block.widest_lattice)
         features = copy.features(block.for_model(block.inputs)) - copy.classifier.centre
-        slopes = torch.from_numpy(copy.preprocessor.gradients(copy.classifier.points.numpy()))
+        gradients = torch.from_numpy(copy.preprocessor.gradients(copy.classifier.points.numpy()))
         steepest = torch.zeros_like(search.region.origin)
         for row in rows.tolist():
             if not search.budget.late:
-                sample = _Sample(search, copy, row, features[row], slopes, lattices, work)
+                sample = _Sample(search, copy, row, features[row], gradients, lattices, work)
                 taker, holder = sample.solve()
-                steepest[row] = slopes[taker] - slopes[holder]
+                steepest[row] = gradients[taker] - gradients[holder]
                 search.progress.advance(1 / len(rows))
         return Solved(has_answer(search), farthest_along(search, steepest))
 
 
 class _Sample:
-    """The squared distance to point i is own[i] - 2 pulls[i] @ delta, and a part that all share."""
+    """The squared distance to point i is own[i] - 2 rates[i] @ delta, and a part that all share."""
+
+    _noise: np.ndarray
 
     def __init__(
         self,
@@ -60,7 +62,7 @@ class _Sample:
         copy: Copy[Neighbours],
         row: int,
         features: Tensor,
-        slopes: Tensor,
+        gradients: Tensor,
         lattices: tuple[Lattice, Lattice],
         work: float,
     ) -> None:
@@ -69,11 +71,11 @@ class _Sample:
         self._limits, self._features = Limits(work, search.budget), features
         self._box, self._widest = (LatticeRow.of(lattice, row) for lattice in lattices)
         self._own = (neighbours.squares - 2 * neighbours.points @ features).numpy()
-        self._pulls = block.rates(self._row.expand(len(slopes)), slopes).numpy()
+        self._rates = block.rates(self._row.expand(len(gradients)), gradients).numpy()
         taking = goal[self._row].met_by(neighbours.labels).numpy()
         self._takers, self._holders = np.flatnonzero(taking), np.flatnonzero(~taking)
         self._holders = self._holders[self._own[self._holders].argsort()]
-        self._holder_pulls = self._pulls[self._holders]
+        self._holder_rates = self._rates[self._holders]
 
     def solve(self) -> tuple[int, int]:
         """Gives the training point that is likeliest to take over, and the one that holds now."""
@@ -124,19 +126,22 @@ class _Sample:
         return least
 
     def _screen(self) -> np.ndarray:
-        """For each point that would do: the distance to the farthest of a few of its walls."""
+        """For each point that would do: a bound on its distance, from a few of its constraints."""
         near, takers = self._holders[:_SCREENS], self._takers
-        squares = np.einsum("ij,ij->i", self._pulls, self._pulls)
-        products = (self._pulls @ self._pulls[near].T)[takers]
+        squares = np.einsum("ij,ij->i", self._rates, self._rates)
+        products = (self._rates @ self._rates[near].T)[takers]
         sums = squares[takers, None] + squares[near]
         lengths = np.sqrt((sums * (1 + 1e-12) - 2 * products).clip(1e-300))
         needs = (self._own - self._noise)[takers, None] - (self._own + self._noise)[near]
         return (needs / (2 * lengths)).max(1).clip(0)
 
     def _nearest(
-        self, taker: int, walls: np.ndarray, cutoff: float, overshoot: float | None
+        self, taker: int, constraints: np.ndarray, cutoff: float, overshoot: float | None
     ) -> Move:
-        """Adds the walls that the answer breaks, until it breaks none."""
+        """Adds the constraints that the answer breaks, until it breaks none.
+
+        Without an `overshoot` it bounds the distance, on the widest lattice and given rounding.
+        """
         tolerance = float(self._search.judge.tolerance[self._row])
         needs = self._own[taker] - self._own
         if not overshoot:
@@ -145,16 +150,15 @@ class _Sample:
             needs = needs + overshoot * (tolerance + 1e-7 * needs[self._holders[0]])
         box = self._widest if overshoot is None else self._box
         for _ in range(_ROUNDS):
-            rates = 2 * (self._pulls[taker] - self._pulls[walls])
-            delta, floor = nearest(2, rates, needs[walls], box, cutoff, self._limits)
+            rates = 2 * (self._rates[taker] - self._rates[constraints])
+            delta, floor = nearest(2, rates, needs[constraints], box, cutoff, self._limits)
             if delta is None:
                 break
-            missing = needs[self._holders] - 2 * (
-                self._pulls[taker] @ delta - self._holder_pulls @ delta
-            )
-            broken = np.flatnonzero((missing > 0) & ~np.isin(self._holders, walls))
+            gain = 2 * (self._rates[taker] @ delta - self._holder_rates @ delta)
+            missing = needs[self._holders] - gain
+            broken = np.flatnonzero((missing > 0) & ~np.isin(self._holders, constraints))
             if not len(broken):
                 return delta, floor
-            worst = broken[np.argsort(-missing[broken])[:_WALLS_PER_ROUND]]
-            walls = np.append(walls, self._holders[worst])
+            worst = broken[np.argsort(-missing[broken])[:_CONSTRAINTS_PER_ROUND]]
+            constraints = np.append(constraints, self._holders[worst])
         return None, floor

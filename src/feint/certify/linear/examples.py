@@ -12,17 +12,16 @@ from feint.search.search import Search
 
 # A model may turn its input into float32, and refuses what overflows that.
 _LARGEST_MOVE = 1e37
-# How far past the boundary each try aims, in multiples of the judge's clearance. The last is
-# for a sample whose boundary is at eps exactly.
-OVERSHOOTS = (2.0, 30.0, 1000.0, 30_000.0, 0.0)
+# How far past the boundary each try aims, in multiples of the judge's tolerance.
+OVERSHOOTS = (2.0, 30.0, 1000.0, 30_000.0)
 
 
-def farthest_along(search: Search, slopes: Tensor) -> Tensor:
+def farthest_along(search: Search, gradients: Tensor) -> Tensor:
     """For each certified sample, the input that raises a linear function of it most."""
     block, rows = search.judge.block, search.judge.certified.nonzero()[:, 0]
     worst, region = block.inputs.clone(), search.region[rows]
     if len(rows):
-        direction = block.pull_back(rows, slopes[rows])
+        direction = block.pull_back(rows, gradients[rows])
         direction = direction.sign() if region.ball.p == math.inf else direction
         direction = (direction / direction.abs().amax(1, keepdim=True)).nan_to_num(0)
         reach = max(region.width, block.eps or 0)
@@ -44,7 +43,8 @@ def submit_nearest(
     On whole numbers the boundary itself is often hit, and the model's tie rule decides.
     """
     judge, before = search.judge, float(search.judge.size[row])
-    for overshoot in (0.0,) * bool(box.step.any()) + OVERSHOOTS[:-1]:
+    overshoots = (0.0, *OVERSHOOTS) if box.step.any() else OVERSHOOTS
+    for overshoot in overshoots:
         if (delta := solve(overshoot)[0]) is None:
             return
         submit_moves(search, row, torch.from_numpy(delta)[None])

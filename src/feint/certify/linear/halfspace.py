@@ -67,14 +67,14 @@ class _Problems:
 
     def at_price(self, p: float, price: Tensor) -> Tensor:
         """Lagrangian relaxation: at a price for gain, each feature picks its own best move."""
-        pull = self.rate * price
+        reward = self.rate * price
         if p == 1:
-            move = self.high.where(pull > 1, self.low)
+            move = self.high.where(reward > 1, self.low)
         else:
-            move = self.on_steps(pull / 2, torch.round).clamp_(self.low, self.high)
+            move = self.on_steps(reward / 2, torch.round).clamp_(self.low, self.high)
         if not self.groups:
             return move
-        return self.one_per_group(move, self.forced + move * (pull - move ** (p - 1)))
+        return self.one_per_group(move, self.forced + move * (reward - move ** (p - 1)))
 
     def dual(self, p: float, price: Tensor, move: Tensor) -> Tensor:
         """A bound on size ** p, from any price and its move."""

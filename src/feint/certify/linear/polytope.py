@@ -87,7 +87,9 @@ def project(rates: np.ndarray, needs: np.ndarray, box: LatticeRow, cutoff: float
         """The dual's value, less what rounding may have added to it."""
         terms = prices @ (np.abs(needs) + np.abs(rates) @ np.abs(delta))
         sure = value - 2**-50 * sum(rates.shape) * terms
-        return math.inf if sure > farthest * (1 + 1e-9) else math.sqrt(sure) if sure > 0 else 0.0
+        if sure > farthest * (1 + 1e-9):
+            return math.inf
+        return math.sqrt(sure) if sure > 0 else 0.0
 
     prices, damping = np.zeros(len(needs)), 1e-3
     value, delta, wanted = dual(prices)
@@ -126,14 +128,14 @@ def _branch(
         _, floor, _, node = heapq.heappop(heap)
         delta, floor = project(rates, needs, node, cutoff) if floor <= cutoff else (None, floor)
         nodes -= 1
-        steps = None if delta is None else np.nan_to_num(delta / step)
-        if delta is None or steps is None or (off := np.abs(steps - steps.round())).max() < 1e-6:
+        if delta is None:
             bound = min(bound, floor)
-            if delta is not None and floor <= cutoff:
-                best, cutoff = (
-                    np.where(box.step > 0, np.nan_to_num(delta / step).round() * box.step, delta),
-                    floor,
-                )
+            continue
+        steps = np.nan_to_num(delta / step)
+        if (off := np.abs(steps - steps.round())).max() < 1e-6:
+            bound = min(bound, floor)
+            if floor <= cutoff:
+                best, cutoff = np.where(box.step > 0, steps.round() * box.step, delta), floor
             continue
         # The coarsest steps go first, and the fine ones then make up for them.
         at = (box.step * (off >= 1e-6)).argmax()
@@ -141,9 +143,8 @@ def _branch(
         low[at], high[at] = np.ceil(steps[at]) * step[at], np.floor(steps[at]) * step[at]
         for child in (replace(node, low=low), replace(node, high=high)):
             # Until there is an example, the search dives.
-            heapq.heappush(
-                heap, (floor if best is not None else nodes - 1e9, floor, next(order), child)
-            )
+            priority = floor if best is not None else nodes - 1e9
+            heapq.heappush(heap, (priority, floor, next(order), child))
     return best, min([bound, *(entry[1] for entry in heap)])
 
 
@@ -175,9 +176,9 @@ def _programs(
         horizon = _HORIZON * length
         near = np.minimum(room, horizon) if p else np.where(np.isinf(room), horizon, room)
         found, bound = problem.solve(near, length, nodes, budget)
-        sizes, is_whole = sizes if found is None else found, (near == room).all()
-        proven = max(proven, bound if is_whole else min(bound, horizon) if p else 0)
-        if is_whole or bound < (horizon if p else math.inf):
+        sizes, is_complete = sizes if found is None else found, (near == room).all()
+        proven = max(proven, bound if is_complete else min(bound, horizon) if p else 0)
+        if is_complete or bound < (horizon if p else math.inf):
             break
         length = horizon
     if sizes is None:
@@ -200,11 +201,11 @@ class _Problem:
     def solve(self, room: np.ndarray, length: float, nodes: int, budget: Budget) -> Move:
         p, step, at = self.p, self.step, np.arange(len(room))
         # Steps too many to count are taken for a smooth move, which can only lower the bound.
-        whole = (step > 0) & (room <= WIDEST * step)
-        unit = np.where(whole, step, np.minimum(room, length) if p else room)
-        most = np.where(whole, np.floor(room / unit + 1e-9), room / unit)
+        integer = (step > 0) & (room <= WIDEST * step)
+        unit = np.where(integer, step, np.minimum(room, length) if p else room)
+        most = np.where(integer, np.floor(room / unit + 1e-9), room / unit)
         program, factors = Program(budget), self.rates * unit * (most > 0)
-        moves = program.variables(len(at), high=most, whole=whole)
+        moves = program.variables(len(at), high=most, integer=integer)
         scale = np.abs(self.needs).clip(self.needs.max())
         scale = np.maximum(scale, 2 * np.abs(factors).max(1) / WIDEST)
         terms = (np.arange(len(scale))[:, None], moves, factors / scale[:, None])
@@ -218,11 +219,11 @@ class _Problem:
             paid, prices = program.variables(1, high=2 * _HORIZON), np.ones(1)
             program.constrain(len(at), (at, moves, lengths), (at, paid, -1), high=0)
         else:
-            paid, prices, length = program.variables(len(at), whole=True), np.ones(len(at)), 1.0
+            paid, prices, length = program.variables(len(at), integer=True), np.ones(len(at)), 1.0
             program.constrain(len(at), (at, moves, 1), (at, paid, -most), high=0)
         values, bound, _ = program.solve(paid, prices, nodes)
         bound = max(0, bound * (1 - _SOLVER_TOLERANCE) - _SOLVER_TOLERANCE / 10) * length
         if values is None:
             return None, bound
-        sizes = np.where(whole, values[moves].round(), values[moves]) * unit
+        sizes = np.where(integer, values[moves].round(), values[moves]) * unit
         return sizes if p else sizes * values[paid].round(), bound

@@ -50,11 +50,13 @@ class Constraints:
         room = overshoot * (self.tolerance + 1e-6 * abs(self.needs.max()))
         return nearest(p, self.rates, self.needs + room, box, cutoff, limits)
 
-    def relaxed(self, box: LatticeRow, reach: float, p: float) -> tuple[np.ndarray, np.ndarray]:
-        """Conditions that every example within `reach` meets."""
+    def bound(self, p: float, box: LatticeRow, cutoff: float, limits: Limits) -> float:
+        """No move that meets the conditions, however they are rounded, is smaller than this."""
+        reach = cutoff * (1 + 1e-6)
         room = np.maximum(-box.low, box.high).clip(max=reach if p else np.inf)
         drift = self.drift * np.where(self.drift > 0, room, 0)
-        return self.rates, self.needs - self.noise - drift.sum(1)
+        needs = self.needs - self.noise - drift.sum(1)
+        return min(reach, nearest(p, self.rates, needs, box, reach, limits)[1])
 
 
 @dataclass(frozen=True)
@@ -84,39 +86,38 @@ class LinearScores:
     """A block's samples before a linear model.
 
     Attributes:
-        scores: Each sample's score for each class, or for each one-vs-one duel.
+        values: Each sample's score for each class, or for each one-vs-one duel.
         lattice, widest: Where examples lie, and where proofs must hold.
-        slopes: Each score's slopes over a search's features.
+        gradients: Each score's gradient over a search's features.
     """
 
     def __init__(self, search: Search, copy: Copy[Linear]) -> None:
         linear, block = copy.classifier, search.judge.block
         self.count = len(linear.weights)
         self._block, self.lattice, self.widest = block, block.lattice, block.widest_lattice
-        self._judges_clearance, self._terms = search.judge.tolerance, linear.weights.shape[1] + 8
-        self.slopes = torch.from_numpy(copy.preprocessor.gradients(linear.weights.numpy()))
+        self._judges_tolerance, self._terms = search.judge.tolerance, linear.weights.shape[1] + 8
+        self.gradients = torch.from_numpy(copy.preprocessor.gradients(linear.weights.numpy()))
         points = block.for_model(block.inputs).double().numpy()
         self._copied = RoundedScores(linear, copy.preprocessor, points)
-        self.scores = torch.from_numpy(self._copied.values).sub_(copy.shift)
+        self.values = torch.from_numpy(self._copied.values).sub_(copy.shift)
         self._drift, self._shift_noise = torch.from_numpy(self._copied.drift), copy.shift_noise
 
-    def overtake(
-        self, rows: Tensor, winner: Tensor, loser: Tensor, overshoot: float | None
-    ) -> Overtaking:
-        """What it takes for a class to pass another; without an `overshoot`, given rounding."""
+    def overtake(self, rows: Tensor, winner: Tensor, loser: Tensor, overshoot: float) -> Overtaking:
+        """What takes a class past another, by `overshoot` times the tolerance."""
+        rate, need, noise, _ = self._gap(rows, winner, loser)
+        return Overtaking(rows, rate, need + overshoot * self._tolerance(rows, noise), self.lattice)
+
+    def may_overtake(self, rows: Tensor, winner: Tensor, loser: Tensor) -> Overtaking:
+        """The same, with rounding on the attacker's side. Every move that succeeds meets it."""
         rate, need, noise, drift = self._gap(rows, winner, loser)
-        if overshoot is not None:
-            return Overtaking(
-                rows, rate, need + overshoot * self._clearance(rows, noise), self.lattice
-            )
         rate, reversible = allowing_for(drift, rate)
         return Overtaking(rows, rate, need - noise, self.widest, reversible)
 
-    def walls(self, rows: Tensor, winner: Tensor, loser: Tensor | None) -> Constraints:
+    def constraints(self, rows: Tensor, winner: Tensor, loser: Tensor | None) -> Constraints:
         """`rows` repeats one sample. Without a `loser`, the score must be positive."""
         gap = self._gap(rows, winner, loser)
         rates, needs, noise, drift = (part.numpy() for part in gap)
-        return Constraints(rates, needs, noise, drift, float(self._clearance(rows, gap[2]).max()))
+        return Constraints(rates, needs, noise, drift, float(self._tolerance(rows, gap[2]).max()))
 
     def may_overflow(self, rows: Tensor) -> bool:
         """Whether a score can reach infinity, where classes tie whichever was ahead.
@@ -130,19 +131,19 @@ class LinearScores:
         noise = torch.from_numpy(self._copied.most_noise)[rows] + growth
         return bool((noise >= self._copied.overflow_noise).any())
 
-    def _clearance(self, rows: Tensor, noise: Tensor) -> Tensor:
+    def _tolerance(self, rows: Tensor, noise: Tensor) -> Tensor:
         """The judge's goes by the scores' size, which misses large terms that cancel."""
-        return self._judges_clearance[rows].maximum(noise / self._terms)
+        return self._judges_tolerance[rows].maximum(noise / self._terms)
 
     def _noise(self, rows: Tensor, scores: Tensor) -> Tensor:
         noise = self._copied.noise_at(rows.numpy(), scores.numpy())
         return torch.from_numpy(noise) + self._shift_noise
 
     def _gap(self, rows: Tensor, winner: Tensor, loser: Tensor | None) -> tuple[Tensor, ...]:
-        slopes, need = self.slopes[winner], -self.scores[rows, winner]
+        gradients, need = self.gradients[winner], -self.values[rows, winner]
         noise, drift = self._noise(rows, winner), self._drift[winner]
         if loser is not None:
-            slopes, need = slopes - self.slopes[loser], need + self.scores[rows, loser]
+            gradients, need = gradients - self.gradients[loser], need + self.values[rows, loser]
             noise, drift = noise + self._noise(rows, loser), drift + self._drift[loser]
-        rates = self._block.rates(rows, slopes)
+        rates = self._block.rates(rows, gradients)
         return rates, need, noise, self._block.rates(rows, drift).abs()

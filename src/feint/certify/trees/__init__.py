@@ -10,12 +10,11 @@ import numpy as np
 import torch
 
 from feint.certify.base import EstimatorCertifier, Solved
-from feint.certify.trees.bounds import bound_by_leaves
 from feint.certify.trees.branching import branch
 from feint.certify.trees.climbing import climb, worst_points
 from feint.certify.trees.paths import Paths
 from feint.certify.trees.program import Allowance, run_programs
-from feint.certify.trees.reach import reach_each, reach_in_groups
+from feint.certify.trees.reach import bound_by_leaves, reach_each, reach_in_groups
 from feint.certify.trees.samples import Samples
 from feint.models.estimators.forest import Forest
 from feint.search.search import Search
@@ -80,7 +79,7 @@ class _Solver:
         branches = not samples.adds_up and (samples.target is None or binary)
         if branches and samples.fixed:
             branch(samples, self._work)
-        nearness = self._climb(samples, nearness, _RIVALS, _SCOUTING_STEPS * (1 + binary))
+        nearness = self._climb(samples, nearness, _RIVALS, _SCOUTING_STEPS * (2 if binary else 1))
         if samples.fixed:
             self._bound(samples, nearness, None)
         elif branches:
@@ -102,7 +101,9 @@ class _Solver:
         order = np.where(open_rivals, nearness, math.inf).argsort(1, kind="stable")[:, :rivals]
         sample, place = np.nonzero(np.take_along_axis(open_rivals, order, 1))
         rival, reached = order[sample, place], np.full_like(nearness, 1e300)
-        starts = samples.borrowed(sample, rival, self._random) if borrow else samples.origin[sample]
+        starts = samples.origin[sample]
+        if borrow:
+            starts = samples.starting_points(sample, rival, self._random)
         reached[sample, rival] = climb(samples, sample, rival, starts, steps, self._random)
         return reached
 

@@ -1,9 +1,12 @@
 """Branch and bound under Linf, on many samples at once.
 
-A state is the set of leaves that a box can reach, as bits. Each tree's best leaf bounds what the
-tree can give. If the best leaves share a point, that point is an example. If not, the box is
-split where they disagree most.
+A run asks whether one sample has an example within a radius. A state is the set of leaves that a
+box can reach, as bits. Each tree's best leaf bounds what the tree can give. If the best leaves
+share a point, that point is an example. If not, the box is split where they disagree most.
 """
+
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -15,10 +18,20 @@ from feint.models.estimators.splits import MISSING
 
 _MOST_WORDS = 2**23
 _BATCH_VALUES = 2**20
-# A lane gives up after working on this many values.
+# A run gives up after working on this many values.
 _BRANCHING_VALUES = 5e6
 _RADII = 48
 _ONE = np.uint64(1)
+
+
+class _States(NamedTuple):
+    """`live` holds the bits, `best` each tree's best slot, and `bound` the sum of their leads."""
+
+    run: np.ndarray
+    live: np.ndarray
+    depth: np.ndarray
+    bound: np.ndarray
+    best: np.ndarray
 
 
 def branch(samples: Samples, work: float) -> None:
@@ -27,16 +40,15 @@ def branch(samples: Samples, work: float) -> None:
     for own in np.unique(samples.label[samples.open_rivals().any(1)]).tolist():
         chosen = np.flatnonzero(samples.open_rivals().any(1) & (samples.label == own))
         for some, reached in reach_in_groups(samples, chosen):
-            reached = Reached(*(part[paths.forest.left[reached.node] < 0] for part in reached))
+            reached = reached.pick(paths.forest.left[reached.node] < 0)
             every = np.flatnonzero(np.bincount(reached.node))
             for rival in np.flatnonzero(samples.open_rivals()[some].any(0)).tolist():
                 concerned = paths.concerning([(own, rival)])
                 leaves = every[concerned[paths.tree[every]]]
                 words = concerned.sum() + len(leaves) // 64
                 if 0 < words * min(len(leaves), paths.forest.first[-1]) <= _MOST_WORDS:
-                    _shrink(
-                        samples, some, reached, rival, _Brancher(paths, leaves, own, rival, work)
-                    )
+                    brancher = _Brancher(paths, leaves, own, rival, work)
+                    _shrink(samples, some, reached, rival, brancher)
 
 
 def _shrink(
@@ -48,12 +60,12 @@ def _shrink(
         radius = samples.budget[chosen]
         if turn % 3 == 2:  # Small steps down could go on for long.
             radius = (radius + samples.ruled_out[chosen, rival].clip(0)) / 2
-        lane = np.full(len(samples), -1)
-        lane[chosen] = np.arange(len(chosen))
-        lane = lane[leaves.sample]
-        within = (lane >= 0) & (leaves.cost <= radius[lane])
+        run = np.full(len(samples), -1)
+        run[chosen] = np.arange(len(chosen))
+        run = run[leaves.sample]
+        within = (run >= 0) & (leaves.cost <= radius[run])
         none, solved, points = brancher.search(
-            samples, chosen, radius, (lane[within], leaves.node[within])
+            samples, chosen, radius, (run[within], leaves.node[within])
         )
         samples.ruled_out[chosen[none], rival] = radius[none]
         solved[solved] = samples.submit(chosen[solved], points)
@@ -103,12 +115,12 @@ class _Brancher:
             return np.searchsorted(cuts, cells[plain])
 
         shift = 2 * len(cuts) - first[numbers]
-        owner, run_low, run_high = paths.runs(edges[~plain])
+        owner, span_low, span_high = paths.spans(edges[~plain])
         spans = [
             (slot[plain], place(start), place(low), 1),
             (slot[plain], len(cuts) + place(np.maximum(high, start)), len(cuts) + place(stop), 1),
             (slot[~plain], shift + start[~plain], shift + stop[~plain], 1),
-            (slot[~plain][owner], shift + run_low, shift + run_high + 1, -1),
+            (slot[~plain][owner], shift + span_low, shift + span_high + 1, -1),
         ]
         entries = [
             (who, at, np.full(len(who), sign * way, np.int32))
@@ -125,13 +137,10 @@ class _Brancher:
         np.bitwise_xor.at(flips, (at, who // 64), _ONE << (who % 64).astype(np.uint64))
         self._keeps = ~np.bitwise_xor.accumulate(flips, 0)
         self._twin = np.arange(len(self._options))
-        for begin, end in zip(
-            self._first_option, [*self._first_option[1:], len(self._twin)], strict=False
-        ):
+        for begin, end in pairwise([*self._first_option, len(self._twin)]):
             keeps = self._keeps[2 * len(cuts) :][begin:end]
-            self._twin[begin:end] = begin + np.unique(keeps, axis=0, return_inverse=True)[
-                1
-            ].reshape(-1)
+            _, kinds = np.unique(keeps, axis=0, return_inverse=True)
+            self._twin[begin:end] = begin + kinds.reshape(-1)
 
     def search(
         self,
@@ -140,50 +149,48 @@ class _Brancher:
         radius: np.ndarray,
         reached: tuple[np.ndarray, np.ndarray],
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Which lanes have no example within their radius, which have one, and those points.
+        """Which runs have no example within their radius, which have one, and those points.
 
-        `reached` holds lanes and the leaves within their radius.
+        `reached` holds runs and the leaves within their radius.
         """
-        lane, slot = reached[0], self._slot[reached[1]]
+        run, slot = reached[0], self._slot[reached[1]]
         bits = np.zeros((len(sample), 64 * self._words), bool)
-        bits[lane[slot >= 0], slot[slot >= 0]] = True
-        pool = self._hopeful(
-            np.arange(len(sample)), np.packbits(bits, 1, "little").view(np.uint64), 0
-        )
+        bits[run[slot >= 0], slot[slot >= 0]] = True
+        live = np.packbits(bits, 1, "little").view(np.uint64)
+        pool = self._hopeful(np.arange(len(sample)), live, 0)
         present = samples.origin[sample][:, self._cut_attribute] != MISSING
         options = self._distinct(samples.costs[sample][:, self._options] <= radius[:, None])
         spent, solved = np.zeros(len(sample), int), np.zeros(len(sample), bool)
         given_up, leaves = solved.copy(), np.zeros((len(sample), len(self._first_word)), int)
         batch = max(8, _BATCH_VALUES // self._steps.shape[1])
-        while len(pool[0]):
-            # Each lane goes depth first. The fewer lanes are left, the more states each takes.
-            order = np.lexsort((pool[3], -pool[2], pool[0]))
-            lane = pool[0][order]
-            rank = np.arange(len(lane)) - np.searchsorted(lane, lane)
-            taken = np.flatnonzero(rank <= spent[lane] // 8)[:batch]
-            lane, live, depth, _, best = (part[order[taken]] for part in pool)
+        while len(pool.run):
+            # Each run goes depth first. The fewer runs are left, the more states each takes.
+            order = np.lexsort((pool.bound, -pool.depth, pool.run))
+            run = pool.run[order]
+            rank = np.arange(len(run)) - np.searchsorted(run, run)
+            taken = np.flatnonzero(rank <= spent[run] // 8)[:batch]
+            run, live, depth, _, best = (part[order[taken]] for part in pool)
             order = np.delete(order, taken)
-            spent += np.bincount(lane, minlength=len(spent))
-            state, branch, agreed = self._branches(live, best, present[lane], options[lane])
-            solved[lane[agreed]], leaves[lane[agreed]] = True, self._leaf[best[agreed]]
+            spent += np.bincount(run, minlength=len(spent))
+            state, branch, agreed = self._branches(live, best, present[run], options[run])
+            solved[run[agreed]], leaves[run[agreed]] = True, self._leaf[best[agreed]]
             children = self._hopeful(
-                lane[state], live[state] & self._keeps[branch], depth[state] + 1
+                run[state], live[state] & self._keeps[branch], depth[state] + 1
             )
-            pool = [
-                np.concatenate([old[order], new]) for old, new in zip(pool, children, strict=True)
-            ]
+            pairs = zip(pool, children, strict=True)
+            pool = _States(*(np.concatenate([old[order], new]) for old, new in pairs))
             ended = (spent > self._nodes) | samples.search.budget.late
-            given_up[pool[0][ended[pool[0]]]] = True
-            if not (kept := ~(solved | given_up)[pool[0]]).all():
-                pool = [part[kept] for part in pool]
+            given_up[pool.run[ended[pool.run]]] = True
+            if not (kept := ~(solved | given_up)[pool.run]).all():
+                pool = _States(*(part[kept] for part in pool))
         return ~(solved | given_up), solved, samples.nearest_point(sample[solved], leaves[solved])
 
     def _distinct(self, options: np.ndarray) -> np.ndarray:
-        """Of the options that no tree tells apart, each lane needs one."""
-        lane, option = np.nonzero(options)
-        first = np.unique(lane * options.shape[1] + self._twin[option], return_index=True)[1]
+        """Of the options that no tree tells apart, each run needs one."""
+        run, option = np.nonzero(options)
+        first = np.unique(run * options.shape[1] + self._twin[option], return_index=True)[1]
         distinct = np.zeros_like(options)
-        distinct[lane[first], option[first]] = True
+        distinct[run[first], option[first]] = True
         return distinct
 
     def _first(self, live: np.ndarray) -> np.ndarray:
@@ -194,13 +201,12 @@ class _Brancher:
             return slots
         return np.minimum.reduceat(slots, self._first_word, 1)
 
-    def _hopeful(
-        self, lane: np.ndarray, live: np.ndarray, depth: np.ndarray | int
-    ) -> list[np.ndarray]:
+    def _hopeful(self, run: np.ndarray, live: np.ndarray, depth: np.ndarray | int) -> _States:
+        """The states whose best leaves could make the rival win."""
         best = self._first(live)
         bound = self._lead[best].sum(1)
-        parts = (lane, live, np.broadcast_to(depth, len(lane)), bound, best)
-        return [part[bound <= self._limit] for part in parts]
+        parts = (run, live, np.broadcast_to(depth, len(run)), bound, best)
+        return _States(*(part[bound <= self._limit] for part in parts))
 
     def _branches(
         self, live: np.ndarray, best: np.ndarray, present: np.ndarray, options: np.ndarray

@@ -11,13 +11,13 @@ import numpy as np
 from feint.certify.trees.samples import Samples
 
 _RESTING_STEPS = 3
-_LANE_NODES = 2**16
+_RUN_NODES = 2**16
 
 
 class _Changes(NamedTuple):
     """Moves of one attribute to `cell`: what each takes from the lead, and adds to the cost."""
 
-    lane: np.ndarray
+    run: np.ndarray
     attribute: np.ndarray
     cell: np.ndarray
     gain: np.ndarray
@@ -32,29 +32,29 @@ def climb(
     steps: int,
     random: np.random.Generator,
 ) -> np.ndarray:
-    """One climb for each pair of a sample and a rival class. Lower results came nearer."""
-    groups = np.array_split(
-        np.arange(len(sample)), len(sample) * len(samples.forest) // _LANE_NODES + 1
-    )
-    climbs = (
-        _Climb(samples, sample[at], rival[at], starts[at], random) for at in groups if len(at)
-    )
-    return np.concatenate([np.empty(0), *(one.run(steps) for one in climbs)])
+    """One run for each pair of a sample and a rival class. Lower results came nearer."""
+    nearness = np.empty(len(sample))
+    for some in _groups(samples, len(sample)):
+        nearness[some] = _Climb(samples, sample[some], rival[some], starts[some], random).go(steps)
+    return nearness
 
 
 def worst_points(samples: Samples, sample: np.ndarray) -> np.ndarray:
     """For each sample, the changes within its budget that each help its nearest rival most."""
-    forest, points = samples.forest, samples.origin[sample]
-    for some in np.array_split(
-        np.arange(len(sample)), len(sample) * len(forest) // _LANE_NODES + 1
-    ):
-        if len(some):
-            points[some] = _Climb.greedy(samples, sample[some])
+    points = samples.origin[sample]
+    for some in _groups(samples, len(sample)):
+        points[some] = _Climb.greedy(samples, sample[some])
     return points
 
 
+def _groups(samples: Samples, runs: int) -> list[np.ndarray]:
+    """The runs, in groups that fit in memory."""
+    groups = np.array_split(np.arange(runs), runs * len(samples.forest) // _RUN_NODES + 1)
+    return [group for group in groups if len(group)]
+
+
 def _first_of_each(group: np.ndarray, worth: np.ndarray) -> np.ndarray:
-    """The place of the worthiest entry in each run of equal `group`."""
+    """The place of the worthiest entry in each stretch of equal `group`."""
     starts = np.flatnonzero(np.diff(group, prepend=-1))
     best = np.repeat(np.maximum.reduceat(worth, starts), np.diff([*starts, len(group)]))
     places = np.flatnonzero(worth == best)
@@ -82,184 +82,183 @@ class _Climb:
 
     @classmethod
     def greedy(cls, samples: Samples, sample: np.ndarray) -> np.ndarray:
-        points, lanes = samples.origin[sample], np.arange(len(sample))
+        points, runs = samples.origin[sample], np.arange(len(sample))
         leaves = samples.forest.leaves(points)
         scores = samples.forest.scores(leaves)
         own = (samples.label if samples.target is None else samples.target)[sample]
-        scores[lanes, own] = -np.inf
+        scores[runs, own] = -np.inf
         rival = scores.argmax(1)
         if samples.target is not None:
             own, rival = rival, own
         climber = cls(samples, sample, rival, points, np.random.default_rng(0))
-        lane, attribute, cell, gain, price = climber._changes(lanes, leaves, own)
+        run, attribute, cell, gain, price = climber._changes(runs, leaves, own)
         worth = gain / price.clip(1e-100) if samples.adds_up else gain
-        best = _first_of_each(lane * points.shape[1] + attribute, worth) if len(lane) else lane
+        best = _first_of_each(run * points.shape[1] + attribute, worth) if len(run) else run
         best = best[worth[best] > 0]
         if samples.adds_up:
-            best = best[np.lexsort((-worth[best], lane[best]))]
-            shares = price[best] / samples.budget[sample[lane[best]]].clip(1e-300)
+            best = best[np.lexsort((-worth[best], run[best]))]
+            shares = price[best] / samples.budget[sample[run[best]]].clip(1e-300)
             spent = shares.cumsum()
-            spent -= (spent - shares)[np.searchsorted(lane[best], lane[best])]
+            spent -= (spent - shares)[np.searchsorted(run[best], run[best])]
             best = best[spent <= 1]
-        points[lane[best], attribute[best]] = cell[best]
+        points[run[best], attribute[best]] = cell[best]
         return points
 
-    def run(self, steps: int) -> np.ndarray:
-        samples, lanes = self._samples, np.arange(len(self._sample))
+    def go(self, steps: int) -> np.ndarray:
+        samples, runs = self._samples, np.arange(len(self._sample))
         for step in range(steps + 1):
-            leaves = samples.forest.leaves(self._points[lanes])
+            leaves = samples.forest.leaves(self._points[runs])
             scores = samples.forest.scores(leaves)
-            met = samples.meets_goal(self._sample[lanes], scores)
-            self._keep(lanes[met], leaves[met])
+            met = samples.meets_goal(self._sample[runs], scores)
+            self._keep(runs[met], leaves[met])
             if step == steps or samples.search.budget.late:
                 break
-            going = ~(samples.fixed & (self._budget < samples.budget))[self._sample[lanes]]
+            going = ~(samples.fixed & (self._budget < samples.budget))[self._sample[runs]]
             if not samples.adds_up:
-                leaves[met] = self._draw_in(lanes[met])
+                leaves[met] = self._draw_in(runs[met])
                 scores, met = samples.forest.scores(leaves), np.zeros_like(met)
-            lanes, leaves, scores, met = (part[going] for part in (lanes, leaves, scores, met))
-            if not len(lanes):
+            runs, leaves, scores, met = (part[going] for part in (runs, leaves, scores, met))
+            if not len(runs):
                 break
-            self._step(lanes, leaves, scores, met, step)
+            self._step(runs, leaves, scores, met, step)
         found = np.flatnonzero(self._least <= samples.budget[self._sample])
         found = found[samples.below(self._least[found]) <= self._budget[self._sample[found]]]
         samples.submit(self._sample[found], self._best[found])
         return np.where(np.isfinite(self._least), -1 / self._least.clip(1e-300), self._nearest)
 
-    def _keep(self, lanes: np.ndarray, leaves: np.ndarray) -> None:
-        samples, sample = self._samples, self._sample[lanes]
-        self._points[lanes] = samples.nearest_point(sample, leaves)
-        cost = samples.cost(sample, self._points[lanes])
-        better = lanes[cost < self._least[lanes]]
+    def _keep(self, runs: np.ndarray, leaves: np.ndarray) -> None:
+        samples, sample = self._samples, self._sample[runs]
+        self._points[runs] = samples.nearest_point(sample, leaves)
+        cost = samples.cost(sample, self._points[runs])
+        better = runs[cost < self._least[runs]]
         self._best[better] = self._points[better]
-        self._least[lanes] = np.minimum(self._least[lanes], cost)
+        self._least[runs] = np.minimum(self._least[runs], cost)
         useful = cost <= self._budget[sample]
         np.minimum.at(self._budget, sample[useful], samples.below(cost[useful]))
 
-    def _radius(self, lanes: np.ndarray) -> np.ndarray:
+    def _radius(self, runs: np.ndarray) -> np.ndarray:
         """The most that one attribute may cost."""
-        budget = self._budget[self._sample[lanes]]
-        return budget if self._samples.adds_up else budget * (1 - self._haste[lanes])
+        budget = self._budget[self._sample[runs]]
+        return budget if self._samples.adds_up else budget * (1 - self._haste[runs])
 
-    def _draw_in(self, lanes: np.ndarray) -> np.ndarray:
+    def _draw_in(self, runs: np.ndarray) -> np.ndarray:
         """Under Linf: takes back what lies outside the radius, and gives the new leaves."""
-        samples, sample = self._samples, self._sample[lanes]
-        outside = samples.costs[sample[:, None], self._points[lanes]] > self._radius(lanes)[:, None]
-        self._points[lanes] = np.where(outside, samples.origin[sample], self._points[lanes])
-        return samples.forest.leaves(self._points[lanes])
+        samples, sample = self._samples, self._sample[runs]
+        outside = samples.costs[sample[:, None], self._points[runs]] > self._radius(runs)[:, None]
+        self._points[runs] = np.where(outside, samples.origin[sample], self._points[runs])
+        return samples.forest.leaves(self._points[runs])
 
     def _step(
-        self, lanes: np.ndarray, leaves: np.ndarray, scores: np.ndarray, met: np.ndarray, step: int
+        self, runs: np.ndarray, leaves: np.ndarray, scores: np.ndarray, met: np.ndarray, step: int
     ) -> None:
-        samples, sample, rival = self._samples, self._sample[lanes], self._rival[lanes]
-        every, own = np.arange(len(lanes)), samples.label[sample]
+        samples, sample, rival = self._samples, self._sample[runs], self._rival[runs]
+        every, own = np.arange(len(runs)), samples.label[sample]
         if samples.target is not None:
             own = np.where(np.arange(scores.shape[1]) == rival[:, None], -np.inf, scores).argmax(1)
         lead = scores[every, own] - scores[every, rival]
-        self._nearest[lanes] = np.minimum(self._nearest[lanes], lead.clip(0))
-        lane, attribute, cell, gain, price = self._changes(lanes, leaves, own)
-        need = (np.abs(lead) + samples.forest.slack + 1e-6)[lane]
+        self._nearest[runs] = np.minimum(self._nearest[runs], lead.clip(0))
+        run, attribute, cell, gain, price = self._changes(runs, leaves, own)
+        need = (np.abs(lead) + samples.forest.slack + 1e-6)[run]
         if not step and not samples.search.region.ball.p:
             # From the sample itself, these changes are all that L0 allows at a distance of 1.
-            most = np.zeros(len(lanes))
-            np.maximum.at(most, lane, gain)
-            # Gains come from one running sum over all lanes, and are rounded.
+            most = np.zeros(len(runs))
+            np.maximum.at(most, run, gain)
+            # Gains come from one running sum over all runs, and are rounded.
             hopeless = lead - most > samples.forest.slack + 1e-6 * np.abs(gain).max(initial=1)
-            hopeless &= (self._points[lanes] == samples.origin[sample]).all(1)
-            hopeless &= self._radius(lanes) >= 1
+            hopeless &= (self._points[runs] == samples.origin[sample]).all(1)
+            hopeless &= self._radius(runs) >= 1
             samples.rule_out(sample[hopeless], rival[hopeless], 1.0)
-        favour = self._favour[lanes[lane], attribute]
-        awake = self._resting[lanes[lane], attribute] <= step
+        favour = self._favour[runs[run], attribute]
+        awake = self._resting[runs[run], attribute] <= step
 
         if samples.adds_up:
             adding = np.where(price > 0, np.minimum(gain, need) / price.clip(1e-100), 1e150 * gain)
             # Best is what can be spared outright. Otherwise, what saves most for the lead it costs.
-            spared = gain > -np.abs(lead)[lane]
+            spared = gain > -np.abs(lead)[run]
             sparing = -price * np.where(spared, 1e100, 1 / (-gain).clip(1e-12))
-            worth = np.where(met[lane], sparing, adding * awake) * favour
+            worth = np.where(met[run], sparing, adding * awake) * favour
         else:
-            unbounded = (self._radius(lanes) > 1e100)[lane]
-            dearness = samples.costs[sample[lane], cell].clip(1e-30) ** (2 * unbounded)
+            unbounded = (self._radius(runs) > 1e100)[run]
+            dearness = samples.costs[sample[run], cell].clip(1e-30) ** (2 * unbounded)
             worth = gain * awake * favour / dearness
         # Where nothing helps, any change may open a way.
-        stuck = np.bincount(lane, worth > 0, len(lanes)) == 0
-        worth = np.where(stuck[lane], self._random.random(len(lane)), worth)
-        self._haste[lanes[stuck]] /= 3
+        stuck = np.bincount(run, worth > 0, len(runs)) == 0
+        worth = np.where(stuck[run], self._random.random(len(run)), worth)
+        self._haste[runs[stuck]] /= 3
 
-        best = _first_of_each(lane * self._points.shape[1] + attribute, worth)
+        best = _first_of_each(run * self._points.shape[1] + attribute, worth)
         best = best[worth[best] > 0]
-        best = best[np.lexsort((-worth[best], lane[best]))]
-        starts = np.searchsorted(lane[best], lane[best])
+        best = best[np.lexsort((-worth[best], run[best]))]
+        starts = np.searchsorted(run[best], run[best])
         effect = np.abs(gain[best]) if samples.adds_up else gain[best]
         total = effect.cumsum()
         total -= (total - effect)[starts]
         # Changes interact, so a step goes only part of the way.
         share = 0.6 if samples.adds_up else 1.5 / (1 + step % 3)
         rank = np.arange(len(best)) - starts
-        taken = np.where(stuck[lane[best]], rank < 2, (rank == 0) | (total <= share * need[best]))
+        taken = np.where(stuck[run[best]], rank < 2, (rank == 0) | (total <= share * need[best]))
         best = best[taken]
-        self._points[lanes[lane[best]], attribute[best]] = cell[best]
-        given_up = best[
-            stuck[lane[best]] | (met[lane[best]] & (gain[best] <= -np.abs(lead)[lane[best]]))
-        ]
+        self._points[runs[run[best]], attribute[best]] = cell[best]
+        too_dear = met[run[best]] & (gain[best] <= -np.abs(lead)[run[best]])
+        given_up = best[stuck[run[best]] | too_dear]
         rest = self._random.integers(1, 2 * _RESTING_STEPS, len(given_up))
-        self._resting[lanes[lane[given_up]], attribute[given_up]] = step + 1 + rest
-        if len(shaken := np.unique(lanes[lane[given_up]])):
+        self._resting[runs[run[given_up]], attribute[given_up]] = step + 1 + rest
+        if len(shaken := np.unique(runs[run[given_up]])):
             self._favour[shaken] = self._random.uniform(0.3, 1, self._favour[shaken].shape)
 
-    def _changes(self, lanes: np.ndarray, leaves: np.ndarray, own: np.ndarray) -> _Changes:
-        """Every change of one attribute that alters a leaf or saves cost, sorted by lane."""
+    def _changes(self, runs: np.ndarray, leaves: np.ndarray, own: np.ndarray) -> _Changes:
+        """Every change of one attribute that alters a leaf or saves cost, sorted by run."""
         samples, first = self._samples, self._samples.forest.first
-        paths, sample, points = samples.paths, self._sample[lanes], self._points[lanes]
-        lane, edge, leaf = self._side_leaves(lanes, own)
-        classes = (own[lane], self._rival[lanes][lane])
-        gain = paths.lead(leaves[lane, paths.tree[leaf]], *classes) - paths.lead(leaf, *classes)
-        owner, low, high = paths.runs(edge)
+        paths, sample, points = samples.paths, self._sample[runs], self._points[runs]
+        run, edge, leaf = self._side_leaves(runs, own)
+        classes = (own[run], self._rival[runs][run])
+        gain = paths.lead(leaves[run, paths.tree[leaf]], *classes) - paths.lead(leaf, *classes)
+        owner, low, high = paths.spans(edge)
         # The cells of the sample itself, and of the point, are always candidates of their own.
         moved, attribute = np.nonzero(points != samples.origin[sample])
         marks = np.append(samples.origin[sample[moved], attribute], points[moved, attribute])
-        lane = np.append(lane[owner], np.tile(moved, 2))
+        run = np.append(run[owner], np.tile(moved, 2))
         low, high = np.append(low, marks), np.append(high, marks)
         gain = np.append(gain[owner], np.zeros(len(marks)))
 
-        # Gains are steps along the cells of all lanes, laid end to end.
+        # Gains are steps along the cells of all runs, laid end to end.
         width = first[-1] + 1
-        keys = np.append(lane * width + low, lane * width + high + 1)
+        keys = np.append(run * width + low, run * width + high + 1)
         order = keys.argsort()
         keys, totals = keys[order], np.append(gain, -gain)[order].cumsum()
         covered = np.where(order < len(gain), 1, -1).cumsum() > 0
         starts = np.flatnonzero(covered[:-1] & (keys[1:] != keys[:-1]))
-        lane, low = np.divmod(keys[starts], width)
+        run, low = np.divmod(keys[starts], width)
         attribute = np.searchsorted(first, low, "right") - 1
         high = low + keys[starts + 1] - keys[starts] - 1
-        cell = samples.origin[sample[lane], attribute].clip(low, high)
-        cost, here = samples.costs[sample[lane], cell], points[lane, attribute]
-        kept = (cost <= self._radius(lanes)[lane]) & (cell != here)
-        price = cost - samples.costs[sample[lane], here]
+        cell = samples.origin[sample[run], attribute].clip(low, high)
+        cost, here = samples.costs[sample[run], cell], points[run, attribute]
+        kept = (cost <= self._radius(runs)[run]) & (cell != here)
+        price = cost - samples.costs[sample[run], here]
         gain = totals[starts].round(9)
-        return _Changes(*(part[kept] for part in (lane, attribute, cell, gain, price)))
+        return _Changes(*(part[kept] for part in (run, attribute, cell, gain, price)))
 
-    def _side_leaves(self, lanes: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _side_leaves(self, runs: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, ...]:
         """The leaves that one affordable change leads to, each with the edge that says which."""
         samples, forest, paths = self._samples, self._samples.forest, self._samples.paths
-        sample, points, radius = self._sample[lanes], self._points[lanes], self._radius(lanes)
-        lane, tree = np.nonzero(paths.concerns(own, self._rival[lanes]))
+        sample, points, radius = self._sample[runs], self._points[runs], self._radius(runs)
+        run, tree = np.nonzero(paths.concerns(own, self._rival[runs]))
         node, edge, found = forest.roots[tree], np.full(len(tree), -1), []
         while len(node):
             ended = forest.left[node] < 0
-            found.append([part[ended & (edge >= 0)] for part in (lane, edge, node)])
-            lane, edge, node = (part[~ended] for part in (lane, edge, node))
+            found.append([part[ended & (edge >= 0)] for part in (run, edge, node)])
+            run, edge, node = (part[~ended] for part in (run, edge, node))
             attribute = forest.attribute[node]
-            left = forest.goes_left(node, points[lane, attribute])
+            left = forest.goes_left(node, points[run, attribute])
             ahead = np.where(left, forest.left[node], forest.right[node])
             # On the point's own path, any attribute may change. Off it, only the one that did.
             again = (edge >= 0) & (paths.attribute[edge] == attribute)
             forks = np.flatnonzero((edge < 0) | again)
             aside = forest.left[node[forks]] + forest.right[node[forks]] - ahead[forks]
-            turning = np.append(lane[forks], lane[again])
+            turning = np.append(run[forks], run[again])
             turns = np.append(aside, ahead[again])
             affordable = samples.edge_cost(sample[turning], turns) <= radius[turning]
-            lane = np.append(lane[~again], turning[affordable])
+            run = np.append(run[~again], turning[affordable])
             edge = np.append(edge[~again], turns[affordable])
             node = np.append(ahead[~again], turns[affordable])
         return tuple(map(np.concatenate, zip(*found, strict=True)))

@@ -5,8 +5,8 @@ import numpy as np
 from feint.models.estimators.forest import Forest
 
 
-def expand(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For runs of consecutive numbers: which run each number belongs to, and the numbers."""
+def _expand(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For spans of consecutive numbers: which span each number belongs to, and the numbers."""
     owner = np.repeat(np.arange(len(counts)), counts)
     return owner, np.arange(len(owner)) + (starts - counts.cumsum() + counts)[owner]
 
@@ -25,7 +25,6 @@ class Paths:
 
     def __init__(self, forest: Forest) -> None:
         self.forest, count = forest, len(forest.left)
-        inner = np.flatnonzero(forest.left >= 0)
         self.parent = np.full(count, -1)
         self.tree = np.repeat(np.arange(len(forest)), np.diff([*forest.roots, count]))
         self.attribute, self.previous = np.full(count, -1), np.full(count, -1)
@@ -60,15 +59,13 @@ class Paths:
             low, high = self.low[before], self.high[before]
             self.low[nodes] = np.where(left | split, low, np.maximum(low, cut + 1))
             self.high[nodes] = np.where(left & ~split, np.minimum(high, cut), high)
-            self.takes_missing[nodes] = self.takes_missing[before] & (
-                forest.missing_left[parent] == left
-            )
+            is_default = forest.missing_left[parent] == left
+            self.takes_missing[nodes] = self.takes_missing[before] & is_default
             own = np.flatnonzero(place[nodes] >= 0)
             sends_left = np.broadcast_to((cut[own] >= 0)[:, None], (len(own), sets.shape[1])).copy()
             shared = min(sets.shape[1], forest.subsets.shape[1])
-            sends_left[split[own], :shared] = forest.subsets[
-                forest.subset[parent[own][split[own]]], :shared
-            ]
+            subset = forest.subset[parent[own][split[own]]]
+            sends_left[split[own], :shared] = forest.subsets[subset, :shared]
             sets[place[nodes[own]]] = sets[place[before[own]]] & (sends_left == left[own, None])
         keys = np.column_stack([self.attribute[chosen], np.packbits(sets, 1)])
         _, first, which = np.unique(keys, True, True, axis=0)
@@ -78,20 +75,20 @@ class Paths:
         turns = np.diff(np.pad(self.option_sets, ((0, 0), (1, 1))).astype(np.int8))
         owner, starts = np.nonzero(turns > 0)
         offset = forest.first[self.set_attribute[owner]]
-        self._runs = (offset + starts, offset + np.nonzero(turns < 0)[1] - 1)
-        self._first_run = np.searchsorted(owner, np.arange(len(first) + 1))
+        self._spans = (offset + starts, offset + np.nonzero(turns < 0)[1] - 1)
+        self._first_span = np.searchsorted(owner, np.arange(len(first) + 1))
 
-    def runs(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The cells that lead to nodes, as runs: each one's place in `nodes`, and its ends."""
+    def spans(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The cells that lead to nodes, as spans: each one's place in `nodes`, and its ends."""
         sets = self.options[nodes]
         plain = np.flatnonzero((sets < 0) & (self.low[nodes] <= self.high[nodes]))
         chosen = np.flatnonzero(sets >= 0)
-        starts = self._first_run[sets[chosen]]
-        owner, run = expand(starts, self._first_run[sets[chosen] + 1] - starts)
+        starts = self._first_span[sets[chosen]]
+        owner, span = _expand(starts, self._first_span[sets[chosen] + 1] - starts)
         return (
             np.append(plain, chosen[owner]),
-            np.append(self.low[nodes[plain]], self._runs[0][run]),
-            np.append(self.high[nodes[plain]], self._runs[1][run]),
+            np.append(self.low[nodes[plain]], self._spans[0][span]),
+            np.append(self.high[nodes[plain]], self._spans[1][span]),
         )
 
     def above(self, leaves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

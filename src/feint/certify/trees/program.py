@@ -33,9 +33,8 @@ class Allowance:
     """
 
     def __init__(self, work: float, deciding: bool, samples: int) -> None:
-        self.left, self._per_sample = (
-            work * units for units in ((5000, 100) if deciding else (100, 5))
-        )
+        per_block, per_sample = (5000, 100) if deciding else (100, 5)
+        self.left, self._per_sample = work * per_block, work * per_sample
         self.waiting, self.small = samples, 25 * min(work, 1)
 
     def earn(self, samples: int, still_open: int) -> None:
@@ -59,7 +58,7 @@ def run_programs(
         # On a small model it is worth being sure, and without an example a sample is undecided.
         lacking = not samples.fixed and not samples.search.judge.found[samples.rows[sample]]
         small = allowance.small * (40 if lacking or len(paths.tree) <= _SMALL_FOREST else 1)
-        spare = max(share, 8 * effort * (effort < small))
+        spare = max(share, 8 * effort if effort < small else 0)
         if effort > spare or not samples.is_open(sample, rival) or budget.late:
             return
         program = program or _TreeProgram(samples, sample, reached, pairs)
@@ -120,7 +119,7 @@ class _TreeProgram:
         So it is the attribute's rank more than a binary, and each step up marks a chosen stretch.
         """
         samples, program, first = self._samples, self._program, self._samples.forest.first
-        owner, low, high = samples.paths.runs(edges)
+        owner, low, high = samples.paths.spans(edges)
         used = np.unique(samples.paths.attribute[edges])
         marks = np.concatenate([low, high + 1, first[used], first[used + 1], first[-1:]])
         marks = np.unique(marks)
@@ -143,10 +142,8 @@ class _TreeProgram:
         self._unit = max(costs[affordable].sum(), 1e-300)
         self._unit = min(self._unit, max(self._budget, 1e-300)) / _SCALE
         prices = np.where(affordable, costs, 0) / self._unit
-        self._cost = (
-            np.append(before[stretches + 1], before[stretches]),
-            np.append(prices, -prices),
-        )
+        variables = np.append(before[stretches + 1], before[stretches])
+        self._cost = (variables, np.append(prices, -prices))
         if samples.adds_up:
             program.constrain(1, (0, *self._cost), high=_SCALE * (1 + _TOLERANCE / 100))
 
@@ -166,16 +163,13 @@ class _TreeProgram:
     def solve(self, nodes: int) -> tuple[np.ndarray | None, float, int]:
         """The leaves of a solution, a bound below its least cost, and the nodes that it took."""
         least = self._samples.adds_up and not self._samples.fixed
+        objective: tuple[np.ndarray, np.ndarray]
         if least:
-            values, bound, spent = self._program.solve(*self._cost, nodes, _TOLERANCE)
+            objective, gap = self._cost, _TOLERANCE
         else:  # Any solution will do, and the lead steers the search towards one.
-            values, bound, spent = self._program.solve(
-                self._leaf_flows, sum(self._leads), nodes, 1e9
-            )
+            objective, gap = (self._leaf_flows, np.sum(self._leads, 0)), 1e9
+        values, bound, spent = self._program.solve(*objective, nodes, gap)
         if bound < math.inf:
-            bound = max(0, bound - _TOLERANCE) * self._unit * least
-        return (
-            None if values is None else self._leaves[values[self._leaf_flows] > 0.5],
-            bound,
-            spent,
-        )
+            bound = max(0, bound - _TOLERANCE) * self._unit if least else 0
+        leaves = None if values is None else self._leaves[values[self._leaf_flows] > 0.5]
+        return leaves, bound, spent

@@ -13,7 +13,7 @@ from feint.search.search import Search
 from feint.threats.tabular.block import TableBlock
 
 IMPOSSIBLE = MISSING - 1
-_DONORS, _DRAWN_DONORS = 20, 200
+_TRIED_STARTS, _DRAWN_STARTS = 20, 200
 
 
 class Samples:
@@ -41,9 +41,8 @@ class Samples:
         column = forest.cell_columns
         own = self._values[:, column]
         value = own.clip(forest.least[:numbers], forest.most[:numbers])
-        inside = (value >= block.low[rows].numpy()[:, column]) & (
-            value <= block.high[rows].numpy()[:, column]
-        )
+        inside = value >= block.low[rows].numpy()[:, column]
+        inside &= value <= block.high[rows].numpy()[:, column]
         if isinstance(block, TableBlock):
             sizes = np.abs(value - own) * block.cost.numpy()[column] / block.scale.numpy()[column]
             options = [block.option_costs(choice)[rows].numpy() for choice in forest.choices]
@@ -57,20 +56,13 @@ class Samples:
             self.costs = sizes**self._power if p else np.where(np.isinf(sizes), sizes, sizes > 0)
 
         self._nearest_option = np.full((len(rows), len(paths.option_sets) + 1), IMPOSSIBLE)
-        for at, (options_in, attribute) in enumerate(
-            zip(paths.option_sets, paths.set_attribute, strict=True)
-        ):
-            if len(cells := forest.first[attribute] + np.flatnonzero(options_in)):
+        for at, attribute in enumerate(paths.set_attribute):
+            if len(cells := forest.first[attribute] + np.flatnonzero(paths.option_sets[at])):
                 self._nearest_option[:, at] = cells[self.costs[:, cells].argmin(1)]
         self._has_missing = bool((self.origin == MISSING).any())
         radius = min(block.radius, FARTHEST) * (1 + 1e-12 * self.adds_up)
         self.budget = np.full(len(rows), radius**self._power)
-        classes = np.arange(len(forest.base))
-        wanted = (
-            classes != self.label[:, None]
-            if self.target is None
-            else classes == self.target[:, None]
-        )
+        wanted = self._would_do(np.arange(len(rows))[:, None], np.arange(len(forest.base)))
         self.ruled_out = np.where(wanted, -1.0, math.inf)
         self.refused: list[tuple[Tensor, Tensor]] = []
 
@@ -101,7 +93,7 @@ class Samples:
         costs = self.costs[samples[:, None], points]
         return costs.sum(1) if self.adds_up else costs.max(1)
 
-    def borrowed(
+    def starting_points(
         self, samples: np.ndarray, rival: np.ndarray, random: np.random.Generator
     ) -> np.ndarray:
         """A near point that the rival wins, as far as each sample can afford it."""
@@ -109,23 +101,21 @@ class Samples:
         points = self.forest.cells(judge.block.exact(judge.block.inputs).numpy())
         # Random points stand in for a class that the block lacks.
         first = self.forest.first
-        drawn = random.integers(first[:-1], first[1:], (_DRAWN_DONORS, len(first) - 1))
-        labels, known = (
-            self.forest.scores(self.forest.leaves(drawn)).argmax(1),
-            judge.clean_prediction.numpy(),
-        )
+        drawn = random.integers(first[:-1], first[1:], (_DRAWN_STARTS, len(first) - 1))
+        labels = self.forest.scores(self.forest.leaves(drawn)).argmax(1)
+        known = judge.clean_prediction.numpy()
         new = ~np.isin(labels, known)
         points, winners = np.vstack([points, drawn[new]]), np.append(known, labels[new])
         order = winners.argsort(kind="stable")
         first, last = (np.searchsorted(winners[order], rival, side) for side in ("left", "right"))
         best, least = own, np.full(len(samples), math.inf)
-        for _ in range(_DONORS):
-            donor = points[order[random.integers(first, np.maximum(last, first + 1)) % len(order)]]
-            costs = np.where(donor == MISSING, math.inf, self.costs[samples[:, None], donor])
+        for _ in range(_TRIED_STARTS):
+            start = points[order[random.integers(first, np.maximum(last, first + 1)) % len(order)]]
+            costs = np.where(start == MISSING, math.inf, self.costs[samples[:, None], start])
             affordable = costs <= self.budget[samples, None]
             far = np.minimum(costs, self.budget[samples, None]).sum(1)
             better = (far < least) & (first < last)
-            best = np.where(better[:, None], np.where(affordable, donor, own), best)
+            best = np.where(better[:, None], np.where(affordable, start, own), best)
             least = np.where(better, far, least)
         return best
 
@@ -143,10 +133,12 @@ class Samples:
             own = (self.label if self.target is None else self.target)[samples]
             slack = self.forest.slack * (1 if (self.target is None) != might else -1)
             scores = scores + slack * (np.arange(scores.shape[1]) == own[:, None])
-        winner = scores.argmax(1)
-        return (
-            winner != self.label[samples] if self.target is None else winner == self.target[samples]
-        )
+        return self._would_do(samples, scores.argmax(1))
+
+    def _would_do(self, samples: np.ndarray, winner: np.ndarray) -> np.ndarray:
+        if self.target is None:
+            return winner != self.label[samples]
+        return winner == self.target[samples]
 
     def examples(self, samples: np.ndarray, points: np.ndarray) -> Tensor:
         """The inputs in the points' cells that are nearest to the samples."""
@@ -161,9 +153,8 @@ class Samples:
         examples = self.examples(samples, points)
         accepted = submit(self.search, self.rows[samples], examples).numpy()
         self.refused.append((self.rows[samples[~accepted]], examples[~accepted]))
-        np.minimum.at(
-            self.budget, samples[accepted], self.below(self.cost(samples, points)[accepted])
-        )
+        costs = self.cost(samples, points)[accepted]
+        np.minimum.at(self.budget, samples[accepted], self.below(costs))
         return accepted
 
     def finish(self) -> None:
@@ -176,11 +167,8 @@ class Samples:
     def nearest_cell(self, samples: np.ndarray, nodes: np.ndarray) -> np.ndarray:
         """The cheapest cell of each node's attribute that leads to it."""
         paths = self.paths
-        own, low, high = (
-            self.origin[samples, paths.attribute[nodes]],
-            paths.low[nodes],
-            paths.high[nodes],
-        )
+        own = self.origin[samples, paths.attribute[nodes]]
+        low, high = paths.low[nodes], paths.high[nodes]
         cell = np.where(low <= high, np.minimum(np.maximum(own, low), high), IMPOSSIBLE)
         if len(paths.option_sets):
             options = paths.options[nodes]
@@ -197,10 +185,8 @@ class Samples:
         paths, first, numbers = self.paths, self.forest.first, len(self.forest.numbers)
         places, edges = paths.above(leaves.reshape(-1))
         at = (places // leaves.shape[1], paths.attribute[edges])
-        low, high = (
-            np.tile(first[:-1], (len(samples), 1)),
-            np.tile(first[1:] - 1, (len(samples), 1)),
-        )
+        low = np.tile(first[:-1], (len(samples), 1))
+        high = np.tile(first[1:] - 1, (len(samples), 1))
         flat = np.ravel_multi_index(at, low.shape)
         np.maximum.at(low.reshape(-1), flat, paths.low[edges])
         np.minimum.at(high.reshape(-1), flat, paths.high[edges])
@@ -211,7 +197,6 @@ class Samples:
             asked = np.zeros((len(samples), len(paths.option_sets)), np.float32)
             asked[at[0][here], paths.options[edges[here]]] = 1
             barred = asked @ ~paths.option_sets[:, : len(cells)] > 0
-            points[:, attribute] = cells[
-                np.where(barred, math.inf, self.costs[samples][:, cells]).argmin(1)
-            ]
+            costs = np.where(barred, math.inf, self.costs[samples][:, cells])
+            points[:, attribute] = cells[costs.argmin(1)]
         return points

@@ -120,7 +120,7 @@ class Estimator(Model):
         if self._smooth is None:
             return Answer(scores, smooth.agree(self._as_logits(scores), prediction), prediction)
         linear = self._smooth.classifier
-        is_plain = isinstance(linear, smooth.Linear) and linear.duels is None
+        is_plain = isinstance(linear, smooth.Linear) and linear.voting is None
         if is_plain and self._scoring == "decision_function" and self._count > 2:
             return Answer(scores, scores, prediction)  # The copy's logits would be the same.
         return Answer(scores, self._copied_logits(self._smooth, points), prediction)

@@ -57,8 +57,8 @@ def copied(copy: Copy[Any], points: Tensor) -> Copied:
         return Copied(_of_neighbours(classifier, preprocessor, values), None)
     linear = RoundedScores(classifier, preprocessor, values)
     raw = Scores(linear.values, linear.noise)
-    if classifier.duels is not None:
-        return _of_duels(classifier.duels, raw)
+    if classifier.voting is not None:
+        return _of_votes(classifier.voting, raw)
     return Copied(Scores(raw.values - copy.shift.numpy(), raw.noise + copy.shift_noise), raw)
 
 
@@ -101,7 +101,7 @@ class RoundedScores:
 
 
 def distance_noise(
-    copy: Neighbours, preprocessor: AffinePreprocessor, sizes: Any, spread: Any
+    neighbours: Neighbours, preprocessor: AffinePreprocessor, sizes: Any, spread: Any
 ) -> np.ndarray:
     """How far rounding can move a squared distance, beside what it adds to all of them alike.
 
@@ -110,10 +110,10 @@ def distance_noise(
         spread: How far the point and the training points are from the centre, together.
     """
     # Libraries expand the square around the origin, so errors grow with the distance from it.
-    lengths = spread + 2 * float(copy.centre.norm())
-    expanded = 2**-51 * (copy.points.shape[1] + 8) * lengths**2
+    lengths = spread + 2 * float(neighbours.centre.norm())
+    expanded = 2**-51 * (neighbours.points.shape[1] + 8) * lengths**2
     moved = preprocessor.rounding * sizes
-    return expanded + copy.rounding * spread**2 + moved * (2 * spread + moved)
+    return expanded + neighbours.rounding * spread**2 + moved * (2 * spread + moved)
 
 
 def _of_forest(forest: Forest, values: np.ndarray) -> Copied:
@@ -123,22 +123,22 @@ def _of_forest(forest: Forest, values: np.ndarray) -> Copied:
 
 
 def _of_neighbours(
-    copy: Neighbours, preprocessor: AffinePreprocessor, points: np.ndarray
+    neighbours: Neighbours, preprocessor: AffinePreprocessor, points: np.ndarray
 ) -> Scores:
-    features = torch.from_numpy(preprocessor.features(points)) - copy.centre
-    squares = torch.addmm(copy.squares, features, copy.points.T, alpha=-2)
-    nearest = torch.stack([own.amin(1) for own in copy.by_class(squares)], 1).numpy()
-    spread = (features.norm(dim=1) + copy.squares.max().sqrt()).numpy()
+    features = torch.from_numpy(preprocessor.features(points)) - neighbours.centre
+    squares = torch.addmm(neighbours.squares, features, neighbours.points.T, alpha=-2)
+    nearest = torch.stack([own.amin(1) for own in neighbours.by_class(squares)], 1).numpy()
+    spread = (features.norm(dim=1) + neighbours.squares.max().sqrt()).numpy()
     sizes = np.linalg.norm(preprocessor.feature_magnitudes(points), axis=1)
-    return Scores(-nearest, distance_noise(copy, preprocessor, sizes, spread)[:, None])
+    return Scores(-nearest, distance_noise(neighbours, preprocessor, sizes, spread)[:, None])
 
 
-def _of_duels(duels: OneVsOne, raw: Scores) -> Copied:
-    values, noise = (duels.table(torch.from_numpy(part)).numpy() for part in raw)
+def _of_votes(voting: OneVsOne, raw: Scores) -> Copied:
+    values, noise = (voting.table(torch.from_numpy(part)).numpy() for part in raw)
     noise = np.abs(noise)
     # Each class also ties with itself.
     votes = Scores((values > 0).sum(2), (np.abs(values) <= noise).sum(2) - 1)
     total = values.sum(2)
     confidence = total / (3 * (np.abs(total) + 1))
-    ranked = Scores(votes.values + confidence, votes.noise + noise.sum(2) + 2**-48 * duels.count)
-    return Copied(ranked if duels.break_ties else votes, raw if duels.are_given else ranked)
+    ranked = Scores(votes.values + confidence, votes.noise + noise.sum(2) + 2**-48 * voting.count)
+    return Copied(ranked if voting.break_ties else votes, raw if voting.are_given else ranked)

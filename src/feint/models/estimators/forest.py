@@ -67,9 +67,8 @@ class Forest(Splits):
         own, ends = near[:, self.numbers], (self.least[cells], self.most[cells])
         moved = own.clip(*ends)
         is_faint = (moved != own) & (moved != 0) & (np.abs(moved) < _FAINTEST)
-        values[:, self.numbers] = np.where(is_faint, np.copysign(_FAINTEST, moved), moved).clip(
-            *ends
-        )
+        moved = np.where(is_faint, np.copysign(_FAINTEST, moved), moved)
+        values[:, self.numbers] = moved.clip(*ends)
         for at, choice in enumerate(self.choices, len(self.numbers)):
             values[:, choice.columns] = choice.options[points[:, at] - self.first[at]]
         return values
@@ -93,14 +92,11 @@ class Forest(Splits):
     def _calibrate(self, threshold: float | None) -> None:
         """Sets the base scores, and checks the whole reading against the library's own sums."""
         ensemble, preprocessor = self._ensemble, self._preprocessor
-        random = np.random.default_rng(0)
-        points = random.integers(
-            self.first[:-1], self.first[1:], (_CHECKED_POINTS, len(self.first) - 1)
-        )
+        random, first = np.random.default_rng(0), self.first
+        points = random.integers(first[:-1], first[1:], (_CHECKED_POINTS, len(first) - 1))
         gaps = np.flatnonzero(preprocessor.gaps[self.numbers])
-        points[:, gaps] = np.where(
-            random.random((len(points), len(gaps))) < 0.2, MISSING, points[:, gaps]
-        )
+        is_missing = random.random((len(points), len(gaps))) < 0.2
+        points[:, gaps] = np.where(is_missing, MISSING, points[:, gaps])
         values = self.values(points, np.tile(preprocessor.base, (len(points), 1)))
         sums = self.scores(self.leaves(points))
         leaf_sizes = np.abs(self.value).reshape(len(self.left), -1).max(1) * (self.left < 0)
@@ -109,7 +105,7 @@ class Forest(Splits):
         size, terms = (np.bincount(self.label + 1, weights).max() for weights in (largest, None))
         rounding = float(np.finfo(ensemble.precision).eps)
         if ensemble.raw is None:
-            self.slack = 2 * rounding * terms * size * (len(self) > 1)
+            self.slack = 2 * rounding * terms * size if len(self) > 1 else 0.0
             if threshold is not None:
                 self.shift[0] = self.base[0] = self.link.cut(threshold)[0]
                 self.value = self.value * [0, 1]

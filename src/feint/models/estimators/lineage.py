@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feint.models.estimators.ensembles import TreeEnsemble
-from feint.models.estimators.libraries import Unsupported, known_as
-from feint.models.estimators.parameters import check_parameters
+from feint.models.estimators.libraries import Unsupported, check_parameters, known_as
 
 _SCALERS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
 _ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")

@@ -8,9 +8,8 @@ import numpy as np
 
 from feint.errors import InputError
 from feint.models.estimators import boosters, ensembles
-from feint.models.estimators.libraries import Unsupported, known_as, library_of
+from feint.models.estimators.libraries import Unsupported, check_parameters, known_as, library_of
 from feint.models.estimators.lineage import ColumnLineage
-from feint.models.estimators.parameters import check_parameters
 from feint.threats.tabular import frames
 from feint.threats.tabular.columns import free_text_advice
 from feint.threats.tabular.encoding import Encoded, Table
@@ -142,9 +141,8 @@ class UnpackedPipeline:
         ours, theirs = ([str(name).replace(" ", "_") for name in side] for side in (names, fitted))
         if ours == theirs or names == list(range(len(fitted))):
             return
-        if missing := [
-            str(name) for name, key in zip(fitted, theirs, strict=True) if key not in ours
-        ]:
+        missing = [str(name) for name, key in zip(fitted, theirs, strict=True) if key not in ours]
+        if missing:
             problem = f"x lacks the columns {frames.listing(missing)}"
         elif extra := [name for name, key in zip(names, ours, strict=True) if key not in theirs]:
             problem = f"x has the extra columns {frames.listing(extra)}"

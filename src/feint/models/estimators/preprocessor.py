@@ -14,7 +14,7 @@ from feint.models.estimators.lineage import ColumnLineage
 from feint.threats.space import Space
 
 _PROBE_VALUES = 2**22
-# Slopes are measured over a move so long that no offset's rounding shows in them.
+# The Jacobian is measured over a move so long that no offset's rounding shows in it.
 _LONG_MOVE = 2.0**400
 # Sparse matrices take longer to set up than this many columns take to multiply.
 _DENSE_OPTIONS = 500
@@ -193,15 +193,15 @@ class AffinePreprocessor:
         if self.mixes:
             places = list(enumerate(self._far))
             moves = [self._measured(rows) - self._at_base for rows in self._one_at_a_time(places)]
-            slopes = sparse.csr_array(np.vstack(moves))
+            jacobian = sparse.csr_array(np.vstack(moves))
         else:
             column, far = self.sources(self._measured)
             feature = np.flatnonzero(column >= 0)
             change = far[feature] - self._at_base[0, feature]
             shape = (len(self.base), len(column))
-            slopes = sparse.csr_array((change, (column[feature], feature)), shape)
+            jacobian = sparse.csr_array((change, (column[feature], feature)), shape)
         jumps = [sparse.csr_array(self._measured(rows) - self._at_base) for rows in self.jumps()]
-        matrix = sparse.vstack([slopes / _LONG_MOVE, *jumps], "csr")
+        matrix = sparse.vstack([jacobian / _LONG_MOVE, *jumps], "csr")
         # A missing value's row was measured from the base, and `expand` counts it from 0.
         gaps = np.flatnonzero(self.gaps & self.plain)
         rows = matrix.shape[0] - len(gaps) + np.arange(len(gaps))

@@ -27,9 +27,7 @@ def smooth_copy(core: Any) -> Smooth | None:
     if name in ("SVC", "NuSVC") and core.kernel != "linear":
         return KernelSVM(core)
     if name in ("SVC", "NuSVC"):
-        linear = Linear(
-            core.coef_, core.intercept_, OneVsOne(core) if len(core.classes_) > 2 else None
-        )
+        linear = Linear(core.coef_, core.intercept_, _voting_of(core))
         # libsvm adds up a product with each support vector, and never forms the weights.
         sizes = _tensor(core.dual_coef_).abs().amax(0) @ _tensor(core.support_vectors_).abs()
         linear.sizes = sizes.expand_as(linear.weights)
@@ -37,8 +35,10 @@ def smooth_copy(core: Any) -> Smooth | None:
         return linear
     if name in _LINEAR:
         return Linear(core.coef_, core.intercept_)
-    if name in ("MultinomialNB", "ComplementNB"):
-        return Linear(core.feature_log_prob_, core.class_log_prior_ * (name == "MultinomialNB"))
+    if name == "MultinomialNB":
+        return Linear(core.feature_log_prob_, core.class_log_prior_)
+    if name == "ComplementNB":  # It ignores its priors.
+        return Linear(core.feature_log_prob_, 0.0)
     if name == "MLPClassifier":
         return MLP(core)
     return Neighbours(core) if name == "KNeighborsClassifier" else None
@@ -52,6 +52,10 @@ def agree(logits: Tensor, prediction: Tensor) -> Tensor:
     plain, place = logits.detach(), prediction[:, None]
     behind = plain.scatter(1, place, -torch.inf).amax(1, True) - plain.gather(1, place)
     return logits.scatter_add(1, place, (behind + _LEAD / (1 + behind)).where(behind >= 0, 0.0))
+
+
+def _voting_of(machine: Any) -> "OneVsOne | None":
+    return OneVsOne(machine) if len(machine.classes_) > 2 else None
 
 
 def _tensor(values: Any) -> Tensor:
@@ -91,13 +95,13 @@ class OneVsOne:
 
 
 class Linear:
-    """`weights` has a row for each class, or for each of the `duels`.
+    """`weights` has a row for each class, or for each duel of its `voting`.
 
     The library's sums and Feint's together err by at most `rounding` times `sizes` @ |features|.
     """
 
-    def __init__(self, weights: Any, bias: Any, duels: OneVsOne | None = None) -> None:
-        self.weights, self.duels = torch.atleast_2d(_tensor(weights)), duels
+    def __init__(self, weights: Any, bias: Any, voting: OneVsOne | None = None) -> None:
+        self.weights, self.voting = torch.atleast_2d(_tensor(weights)), voting
         self.bias = _tensor(bias).reshape(-1).expand(len(self.weights))
         self.weights, self.bias = _two_columns(self.weights.T).T, _two_columns(self.bias[None])[0]
         if not (self.weights.isfinite().all() and self.bias.isfinite().all()):
@@ -111,7 +115,7 @@ class Linear:
 
     def __call__(self, features: Tensor) -> Tensor:
         scores = torch.addmm(self.bias, features, self.weights.T)
-        return scores if self.duels is None else self.duels(scores)
+        return scores if self.voting is None else self.voting(scores)
 
 
 class KernelSVM:
@@ -122,16 +126,14 @@ class KernelSVM:
         self._degree, self._constant = core.degree, core.coef0
         self._vectors, self._bias = _tensor(core.support_vectors_), _tensor(core.intercept_)
         self._squares = self._vectors.square().sum(1)
-        self._duels = OneVsOne(core) if len(core.classes_) > 2 else None
+        self._voting = _voting_of(core)
         # libsvm keeps a vector's coefficient against class j in row j, less one past its own.
         duals, spans = _tensor(core.dual_coef_), [0, *np.cumsum(core.n_support_).tolist()]
         own = [slice(*span) for span in pairwise(spans)]
         self._duals = duals.new_zeros(len(self._vectors), len(self._bias))
         for duel, (i, j) in enumerate(combinations(range(len(own)), 2)):
-            self._duals[own[i], duel], self._duals[own[j], duel] = (
-                duals[j - 1, own[i]],
-                duals[i, own[j]],
-            )
+            self._duals[own[i], duel] = duals[j - 1, own[i]]
+            self._duals[own[j], duel] = duals[i, own[j]]
 
     def __call__(self, features: Tensor) -> Tensor:
         products = features @ self._vectors.T
@@ -144,7 +146,7 @@ class KernelSVM:
             products = self._gamma * products + self._constant
             kernel = products**self._degree if self._kernel == "poly" else products.tanh()
         scores = torch.addmm(self._bias, kernel, self._duals)
-        return _two_columns(scores) if self._duels is None else self._duels(scores)
+        return _two_columns(scores) if self._voting is None else self._voting(scores)
 
 
 class MLP:
@@ -204,8 +206,8 @@ class Neighbours:
             guide = functional.embedding_bag(
                 places + start, self.points, per_sample_weights=blend, mode="sum"
             )
-            pull = 2 * (features * guide).sum(1, True)
-            logits.append(pull - pull.detach() - deciding - own)
+            guided = 2 * (features * guide).sum(1, True)
+            logits.append(guided - guided.detach() - deciding - own)
             nearest.append(near)
             labels += [label] * wanted
         near, places = torch.cat(nearest, 1).topk(self.count, largest=False)
