@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 
 import feint
 from feint.threats.balls import L0Ball, L1Ball, L2Ball, LinfBall
-from feint.threats.space import Space, block_spans
+from feint.threats.space import block_spans, space_for
 
 NORMS = [feint.Linf, feint.L2, feint.L1, feint.L0]
 
@@ -73,7 +73,7 @@ def test_any_perturbation_is_rounded_into_ball_domain_and_mask(norm, dtype):
     x = (0.15 + 0.5 * torch.rand(200, 2, 5, generator=generator)).to(dtype)
     low, mask = np.array([[0.1], [0.13]]), np.array([1, 1, 0, 1, 1])
     eps = 3 if norm is feint.L0 else 0.1
-    block = Space(x, norm(eps, domain=(low, 0.7), mask=mask)).block(slice(0, 200), eps)
+    block = space_for(x, norm(eps, domain=(low, 0.7), mask=mask)).block(slice(0, 200), eps)
     delta = torch.randn(200, 10, generator=generator) * torch.logspace(-3, 1, 200)[:, None]
     delta[0, :2] = torch.tensor([math.nan, math.inf])
     examples = block.realize(torch.arange(200), delta).reshape(x.shape)
@@ -88,7 +88,7 @@ def test_any_perturbation_is_rounded_into_ball_domain_and_mask(norm, dtype):
 
 
 def test_the_ball_is_closed_and_has_no_slack():
-    block = Space(torch.tensor([[0.5], [0.5]]), feint.Linf(0.25)).block(slice(0, 2), 0.25)
+    block = space_for(torch.tensor([[0.5], [0.5]]), feint.Linf(0.25)).block(slice(0, 2), 0.25)
     edge = torch.tensor(0.75)
     examples = torch.stack([edge, edge.nextafter(torch.tensor(1.0))])[:, None]
     assert block.admits(torch.arange(2), examples).tolist() == [True, False]
@@ -97,7 +97,7 @@ def test_the_ball_is_closed_and_has_no_slack():
 @pytest.mark.parametrize("norm", [feint.L2, feint.L1])
 def test_rounding_to_levels_keeps_a_thinly_spread_perturbation(norm):
     x = np.full((1, 400), 100, dtype=np.uint8)
-    block = Space(x, norm(8 / 255)).block(slice(0, 1), 8 / 255)
+    block = space_for(x, norm(8 / 255)).block(slice(0, 1), 8 / 255)
     thin = block.ball.unit(torch.ones(1, 400)) * 8 / 255
     examples = block.realize(torch.arange(1), thin)
     assert block.distance(torch.arange(1), examples) == pytest.approx(8 / 255)
@@ -105,7 +105,9 @@ def test_rounding_to_levels_keeps_a_thinly_spread_perturbation(norm):
 
 @pytest.mark.parametrize("eps", [8 / 255, float(np.float32(8 / 255)), 8.9 / 255])
 def test_a_linf_budget_is_whole_levels(eps):
-    assert Space(np.zeros((1, 4), np.uint8), feint.Linf(eps)).block(slice(0, 1), eps).budget == 8
+    assert (
+        space_for(np.zeros((1, 4), np.uint8), feint.Linf(eps)).block(slice(0, 1), eps).budget == 8
+    )
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((3, 5, 5), None), ((5, 5, 3), None), ((3, 3, 3), -1)])
@@ -113,7 +115,7 @@ def test_l0_can_count_pixels(shape, axis):
     delta = torch.zeros(1, *shape)
     delta.movedim(1 if shape[1] > shape[0] else -1, 1)[0, :, 1, 2] = 1
     sizes = [
-        Space(delta, feint.L0(pixels=pixels), axis).ball.size(delta.flatten(1)).item()
+        space_for(delta, feint.L0(pixels=pixels), axis).ball.size(delta.flatten(1)).item()
         for pixels in (True, False)
     ]
     assert sizes == [1, 3]

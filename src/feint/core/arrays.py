@@ -47,6 +47,16 @@ def as_tensor(values: Any) -> Tensor:
     return torch.from_numpy(np.array(array, dtype=array.dtype.newbyteorder("="), order="C"))
 
 
+def tensor_dtype(data: Data) -> torch.dtype:
+    """The dtype that `as_tensor` would give."""
+    return data.dtype if isinstance(data, Tensor) else as_tensor(data[:1]).dtype
+
+
+def exact_device(device: torch.device) -> torch.device:
+    """Where to work in float64 on this device's data. Apple's GPUs have none."""
+    return torch.device("cpu") if device.type == "mps" else device
+
+
 def like(template: Data, values: Tensor) -> Data:
     """The values in the template's type and on its device."""
     if isinstance(template, Tensor):

@@ -26,7 +26,7 @@ from feint.search.budget import Budget
 from feint.search.goal import Goal, Labels
 from feint.search.result import Cost
 from feint.threats import Linf
-from feint.threats.space import Space
+from feint.threats.space import space_for
 
 RESIZED = Finding(
     "photos_resized",
@@ -94,9 +94,9 @@ class FramedModel:
         blank = framing.laid_out(torch.zeros(1, photos.channels, *framing.size))
         if isinstance(photos.template, Tensor):
             exact = photos.dtype if photos.dtype.is_floating_point else blank.dtype
-            space = Space(blank.to(photos.template.device, exact), Linf())
+            space = space_for(blank.to(photos.template.device, exact), Linf())
         else:
-            space = Space(blank.numpy(), Linf())
+            space = space_for(blank.numpy(), Linf())
         self.model = adapt(model, space, loan, options)
         self.model.expect(*labels.expected)
 

@@ -12,8 +12,8 @@ from feint.models.estimators.libraries import Unsupported, check_parameters, kno
 from feint.models.estimators.lineage import ColumnLineage
 from feint.threats.tabular import frames
 from feint.threats.tabular.columns import free_text_advice
-from feint.threats.tabular.encoding import Encoded, Table
 from feint.threats.tabular.origin import Origin
+from feint.threats.tabular.table import Encoded, Table
 
 _SEARCHES = ("GridSearchCV", "RandomizedSearchCV", "HalvingGridSearchCV", "HalvingRandomSearchCV")
 # The attribute in which each of these keeps the fitted model that answers for it.

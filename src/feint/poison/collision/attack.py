@@ -27,7 +27,7 @@ from feint.poison.retrain.networks import Examples
 from feint.poison.tables import labels_like
 from feint.search.result import Cost
 from feint.threats.norms import Linf, Threat
-from feint.threats.space import Space
+from feint.threats.space import Space, space_for
 from feint.threats.tabular.columns import Columns
 
 _LOOKS = 0.02
@@ -101,7 +101,7 @@ def feature_collision(
         Progress(1, chosen.progress) as bar,
     ):
         targets, bases, base_labels = _paired(targets, bases, base_labels)
-        space = Space(bases, Linf() if threat is None else threat, chosen.channel_axis)
+        space = space_for(bases, Linf() if threat is None else threat, chosen.channel_axis)
         # uint8 bases under a domain such as (0, 255) go to the model as they are.
         raw = space.dtype == torch.uint8 and space.levels == 1
         features = Features(model, bases[[0, -1]], layer, chosen, 1 if raw else 255, loan)

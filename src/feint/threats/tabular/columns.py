@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MOST_CATEGORIES = 1000
+
+_VALUES_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True)
@@ -108,22 +110,23 @@ class Columns:
         moves = _moves(pick("frozen", frozen), pick("rise", rise), pick("fall", fall))
         if not isinstance(categorical, Mapping):
             categorical = dict.fromkeys(pick("categorical", categorical))
-        listed, fractions = pick.values("categorical", categorical), pick("continuous", continuous)
+        listed = pick.values("categorical", categorical)
+        fractions = set(pick("continuous", continuous))
         ends, units = pick.values("bounds", _ends(bounds, names)), pick.values("scale", scale)
         prices = pick.values("cost", cost)
         members = {name: group for group, inside in groups.items() for name in inside}
         may_be_empty = {group: _check_group(frame[inside]) for group, inside in groups.items()}
 
-        columns = []
-        for name, series in frame.items():
+        columns, numbers = [], _numbers_in(frame)
+        for place, name in enumerate(names):
             column = Column(name, "number", moves.get(name, "any"), group=members.get(name))
             if column.group is not None:
                 optional = may_be_empty[column.group]
                 column = replace(column, kind="one-hot", low=0, high=1, optional=optional)
-            elif name in listed or not frames.holds_numbers(series):
-                column = _category(column, series, listed.get(name), name in listed)
+            elif name in listed or place not in numbers:
+                column = _category(column, frame.iloc[:, place], listed.get(name), name in listed)
             else:
-                column = _quantity(column, series, ends.get(name), name in fractions)
+                column = _quantity(column, numbers[place], ends.get(name), name in fractions)
             for option, given, fits in (
                 ("scale", scale, column.kind not in ("category", "one-hot")),
                 ("bounds", bounds, column.kind not in ("category", "one-hot")),
@@ -202,14 +205,14 @@ def change_cost(column: Column, norm: str) -> float:
 class _Picker:
     """Reads the options that name columns. A group's name stands for its members."""
 
-    def __init__(self, names: list[Hashable], groups: dict[str, list[Hashable]]) -> None:
-        self._names, self._groups = names, groups
+    def __init__(self, names: list[Hashable], groups: dict[Any, list[Hashable]]) -> None:
+        self._names, self._groups = dict.fromkeys(names), groups
 
     def __call__(self, option: str, given: Any) -> list[Hashable]:
         alone = isinstance(given, str) or not isinstance(given, Iterable)
         picked: list[Hashable] = []
         for name in [] if given is None else [given] if alone else given:
-            if name not in self._names and name not in self._groups:
+            if not isinstance(name, Hashable) or not (name in self._names or name in self._groups):
                 raise InputError(
                     f"{option} names {name!r}, which is not a column. The columns are "
                     f"{frames.listing(self._names)}."
@@ -238,7 +241,8 @@ def _ends(bounds: Any, names: list[Hashable]) -> Any:
 
 
 def _moves(frozen: list[Hashable], rise: list[Hashable], fall: list[Hashable]) -> dict[Any, str]:
-    if both := [name for name in rise if name in fall]:
+    falling = set(fall)
+    if both := [name for name in rise if name in falling]:
         raise InputError(
             f"{both[0]!r} is in both rise and fall. Leave it out of both, or freeze it."
         )
@@ -252,7 +256,8 @@ def _groups(one_hot: Any, names: list[Hashable]) -> dict[str, list[Hashable]]:
         if lists and (isinstance(lists[0], str) or not isinstance(lists[0], Iterable)):
             lists = [lists]
         one_hot = {f"group {number}": inside for number, inside in enumerate(lists, 1)}
-    groups = {name: _Picker(names, {})("one_hot", inside) for name, inside in one_hot.items()}
+    pick = _Picker(names, {})
+    groups = {name: pick("one_hot", inside) for name, inside in one_hot.items()}
     members = [name for inside in groups.values() for name in inside]
     if len(set(members)) < len(members):
         twice = next(name for name in members if members.count(name) > 1)
@@ -305,14 +310,55 @@ def _category(column: Column, series: "pd.Series", listed: Any, is_stated: bool)
     return replace(column, categories=categories, moves="constant" if constant else column.moves)
 
 
-def _quantity(column: Column, series: "pd.Series", ends: Any, fractions: bool) -> Column:
-    values = series.to_numpy(float, na_value=np.nan)
-    values = values[np.isfinite(values)]
-    seen = (values.min(), values.max()) if len(values) else (0.0, 0.0)
-    seen = (0.0, 1.0) if frames.is_boolean(series) else seen
+class _Seen(NamedTuple):
+    """What a column's finite values show. `usual` spans the 1st to the 99th percentile."""
+
+    low: float
+    high: float
+    usual: float
+    whole: bool
+
+
+def _numbers_in(frame: "pd.DataFrame") -> dict[int, _Seen]:
+    """What each column of numbers shows, by its place. Plain ones are read many at a time."""
+    kinds, plain = list(frame.dtypes), frames.plain_numbers(frame)
+    seen: dict[int, _Seen] = {}
+    booleans = {place for place, kind in enumerate(kinds) if kind.kind == "b"}
+    parts = np.array_split(np.flatnonzero(plain), 1 + frame.size // _VALUES_AT_ONCE)
+    for places in parts:
+        columns = frame.iloc[:, places].to_numpy(float).T
+        complete = np.isfinite(columns).all(1)
+        seen.update(zip(places[complete].tolist(), _seen(columns[complete]), strict=True))
+        for place, values in zip(places[~complete].tolist(), columns[~complete], strict=True):
+            [seen[place]] = _seen(values[None, np.isfinite(values)])
+    for place in np.flatnonzero(~plain).tolist():
+        if frames.holds_numbers(series := frame.iloc[:, place]):
+            values = series.to_numpy(float, na_value=np.nan)
+            [seen[place]] = _seen(values[None, np.isfinite(values)])
+            if frames.is_boolean(series):
+                booleans.add(place)
+    for place, one in seen.items():
+        if place in booleans:
+            seen[place] = one._replace(low=0.0, high=1.0)
+        elif one.low == one.high and kinds[place].kind not in "iu":
+            # One value says nothing about whether a column of floats is whole.
+            seen[place] = one._replace(whole=False)
+    return seen
+
+
+def _seen(columns: np.ndarray) -> list[_Seen]:
+    """For columns of finite values, each given as a row."""
+    if not columns.size:
+        return [_Seen(0.0, 0.0, 0.0, True)] * len(columns)
+    first, last = np.percentile(columns, (1, 99), axis=1)
+    facts = columns.min(1), columns.max(1), last - first, (columns == columns.round()).all(1)
+    return [_Seen(*one) for one in zip(*(fact.tolist() for fact in facts), strict=True)]
+
+
+def _quantity(column: Column, seen: _Seen, ends: Any, fractions: bool) -> Column:
     try:
         given = (None, None) if ends is None else tuple(ends)
-        low, high = (float(a if b is None else b) for a, b in zip(seen, given, strict=True))
+        low, high = (float(a if b is None else b) for a, b in zip(seen[:2], given, strict=True))
     except (TypeError, ValueError):
         raise InputError(f"The bounds of {column.name!r} must be (low, high): {ends!r}.") from None
     stated = (given[0] is not None, given[1] is not None)
@@ -320,14 +366,11 @@ def _quantity(column: Column, series: "pd.Series", ends: Any, fractions: bool) -
         raise InputError(f"The low bound of {column.name!r} exceeds its high bound, or is NaN.")
     low, high = low if stated[0] else min(low, high), high if stated[1] else max(low, high)
     column = replace(column, low=low, high=high, stated=stated)
-    # One value says nothing about whether a column of floats is whole.
-    telling = seen[0] < seen[1] or series.dtype.kind in "iub"
-    if not fractions and telling and (values == values.round()).all():
+    if seen.whole and not fractions:
         column = replace(column, kind="flag" if (low, high) == (0, 1) else "integer")
     if column.kind == "flag":
         return column
     if low == high:
         return replace(column, moves="frozen" if column.frozen else "constant")
-    usual = np.diff(np.percentile(values, (1, 99)))[0] if len(values) else 0
-    spans = (usual, seen[1] - seen[0], high - low, 1)
+    spans = (seen.usual, seen.high - seen.low, high - low, 1)
     return replace(column, scale=float(next(span for span in spans if 0 < span < math.inf)))

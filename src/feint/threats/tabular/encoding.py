@@ -1,132 +1,78 @@
-"""A table as a matrix of exact values, and back."""
+"""Samples as a matrix of exact values, and back."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 
-from feint.core.arrays import whole_range
+from feint.core.arrays import Data, as_array, as_stored, like, samples, whole_range
 from feint.errors import InputError
 from feint.threats.tabular import frames
-from feint.threats.tabular.columns import MOST_CATEGORIES, Column, change_cost
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# The columns that a model treats as categories, each with the values that it accepts, if not all.
-Encoded = Mapping[int, Any]
 
+class Encoding:
+    """A frame's rows, or any samples flattened, in float64. Text is coded by its category's place.
 
-@dataclass(frozen=True)
-class Choice:
-    """Columns that together hold one of a few options: a category, or a one-hot group.
+    Columns of one NumPy dtype are converted together, so a wide frame costs what its array does.
 
-    Attributes:
-        options: The columns' values under each option. Whatever the table holds is among them.
-        offered: Whether an attacker may move to each option.
-        cost: What any change counts for. With `None`, a change is measured as a number's is.
-    """
-
-    columns: list[int]
-    options: np.ndarray
-    offered: np.ndarray
-    cost: float | None
-
-    def which(self, values: np.ndarray) -> np.ndarray:
-        """Each row's option."""
-        weights = np.arange(1.0, len(self.columns) + 1)
-        keys = self.options @ weights
-        order = keys.argsort()
-        return order[np.searchsorted(keys[order], values[:, self.columns] @ weights)]
-
-
-class Table:
-    """The user's rows, in float64. Text is coded by its place among the column's categories.
+    Args:
+        x: A frame, a series, an array, a tensor or a sparse matrix, which is never written to.
+        name: What errors call it.
+        categories: For each column that may hold text, by place, values that it may come to hold.
 
     Attributes:
-        whole: Whether each column takes whole numbers only.
-        precision: The dtype whose values each column can hold.
-        choices: The columns that are not quantities or flags. Those that can change come first.
-        narrowed: The columns whose dtype cannot hold all the categories that can exist.
+        frame: x, or else its flat samples, as a frame.
+        values: The matrix, with NaN where a value is missing.
+        codes: For each column of text, by place, what its codes stand for.
+        precision: The NumPy dtype whose values each column can hold.
+        by_precision: For each of those dtypes, whether each column has it.
+        integer: Whether each column's dtype holds whole numbers only.
+
+    >>> encoding = Encoding(np.array([[[1, 2]], [[3, 4]]], np.uint8), "x")
+    >>> encoding.like_x(encoding.values[:1] + 0.9)
+    array([[[2, 3]]], dtype=uint8)
     """
 
     def __init__(
-        self, frame: "pd.DataFrame", columns: list[Column], norm: str, encoded: Encoded
+        self, x: Any, name: str, categories: Mapping[int, Sequence[Any]] | None = None
     ) -> None:
-        self.frame, self.columns = frame, columns
+        self.x = x if hasattr(x, "iloc") else samples(x, name)
+        self.frame = _flat_frame(self.x, name)
+        self._kinds = list(self.frame.dtypes)
         self.codes: dict[int, pd.Series] = {}
-        self.narrowed: list[Any] = []
-        self._kinds = list(frame.dtypes)
-        self.values = np.empty(frame.shape)
-        for place, (_, series) in enumerate(frame.items()):
-            self._learn(place, series)
-            self.values[:, place] = self._encode(place, series, "x")
+        for place, known in (categories or {}).items():
+            if not _is_numeric(series := self.frame.iloc[:, place]):
+                self.codes[place] = _codes(series, known)
+        self.values = self._encode(self.frame, name)
         kinds = [getattr(kind, "numpy_dtype", kind) for kind in self._kinds]
-        self.precision: list[Any] = [
-            kind if kind.kind in "fiub" else np.dtype(float) for kind in kinds
-        ]
-        exact = (np.isnan(self.values) | (self.values == self.values.round())).all(0)
-        self.whole = exact & [
-            column.kind != "number" or kind.kind in "iub"
-            for column, kind in zip(columns, kinds, strict=True)
-        ]
-        self.low, self.high = np.array([self._range(place) for place in range(len(columns))]).T
-        choices = self._choices(norm, encoded)
-        self.choices = sorted(choices, key=lambda choice: not choice.offered.any())
+        self.precision = [kind if kind.kind in "fiub" else np.dtype(float) for kind in kinds]
+        self.by_precision = {
+            kind: np.isin(range(len(kinds)), places)
+            for kind, places in frames.places_of(self.precision).items()
+        }
+        self.integer = np.array([kind.kind != "f" for kind in self.precision])
 
-    def encode(self, frame: "pd.DataFrame", name: str) -> np.ndarray:
-        """Other rows with the same columns. A category that cannot exist becomes -1."""
-        pairs = enumerate(frame[self.frame.columns].items())
-        return np.stack([self._encode(place, series, name) for place, (_, series) in pairs], 1)
-
-    def decode(self, values: np.ndarray, *, wide: bool = False) -> "pd.DataFrame":
-        """A frame in the user's dtypes, or with `wide` in float64 for all but the choices."""
-        import pandas as pd
-
-        kinds = self._kinds
-        if wide:
-            chosen = {place for choice in self.choices for place in choice.columns}
-            kinds = [kind if at in chosen else np.dtype(float) for at, kind in enumerate(kinds)]
-        if not self.codes and len(set(kinds)) == 1 and isinstance(kinds[0], np.dtype):
-            return pd.DataFrame(values.astype(kinds[0]), columns=self.frame.columns)
-        series = {at: self._decode(at, values[:, at], kind) for at, kind in enumerate(kinds)}
-        return pd.DataFrame(series, copy=False).set_axis(self.frame.columns, axis=1)
-
-    def restore(self, values: np.ndarray, span: slice) -> "pd.DataFrame":
-        """The user's own rows, with only the cells that changed written over."""
-        import pandas as pd
-
-        frame, before = self.frame.iloc[span].copy(), self.values[span]
-        changed = (values != before) & ~np.isnan(before)
-        for place in np.flatnonzero(changed.any(0)).tolist():
-            column, rows = frame.iloc[:, place].array.copy(), changed[:, place]
-            new = self._decode(place, values[rows, place], self._kinds[place])
-            column[rows] = getattr(new, "array", new)
-            frame.isetitem(place, pd.Series(column, frame.index, self._kinds[place]))
-        return frame
-
-    def _learn(self, place: int, series: "pd.Series") -> None:
-        import pandas as pd
-
-        column = self.columns[place]
-        if _is_numeric(series):
-            return
-        if column.kind != "category":
+    def encode(self, other: Any, name: str) -> np.ndarray:
+        """Other samples with these columns: by name if both have names. Unknown text becomes -1."""
+        frame = _flat_frame(other if hasattr(other, "iloc") else samples(other, name), name)
+        ours = self.frame.columns
+        if frames.is_frame(other) and frames.is_frame(self.x):
+            if missing := [label for label in ours if label not in frame]:
+                raise InputError(f"{name} lacks the columns {frames.listing(missing)}.")
+            frame = frame[ours]
+        elif frame.shape[1] != len(ours):
             raise InputError(
-                f"Column {column.name!r} of x holds {series.dtype}, but its domain is one of "
-                "numbers. Convert it, or use domain=feint.Columns.of(x)."
+                f"{name} has {frame.shape[1]} features, but should have {len(ours)}. Prepare all "
+                "samples in the same way."
             )
-        known = list(column.categories)
-        if isinstance(series.dtype, pd.CategoricalDtype):
-            known = [value for value in known if value in series.dtype.categories]
-            self.narrowed += [column.name] * (len(known) < len(column.categories))
-        known = list(dict.fromkeys([*known, *series.dropna().unique()]))
-        # The last code is the table's own way of writing a missing value.
-        known += series[series.isna()].iloc[:1].tolist()
-        self.codes[place] = pd.Series(known, dtype=series.dtype)
+        return self._encode(frame.set_axis(ours, axis=1), name)
 
-    def _encode(self, place: int, series: "pd.Series", name: str) -> np.ndarray:
+    def encode_column(self, place: int, series: "pd.Series", name: str) -> np.ndarray:
         import pandas as pd
 
         if place in self.codes:
@@ -134,110 +80,150 @@ class Table:
             codes = known.get_indexer(pd.Index(series.astype(object), dtype=object))
             return np.where(series.isna(), np.nan, codes)
         if not _is_numeric(series):
-            raise InputError(f"Column {series.name!r} of {name} must hold numbers.")
-        return series.astype("Float64" if series.dtype == object else float).to_numpy(
-            float, na_value=np.nan
-        )
+            raise InputError(
+                f"Column {series.name!r} of {name} holds {series.dtype}, but must hold numbers. "
+                "Convert or encode it, or to attack it, use domain=feint.Columns.of(x)."
+            )
+        numbers = series.astype("Float64" if series.dtype == object else float)
+        return numbers.to_numpy(float, na_value=np.nan)
 
-    def _decode(self, place: int, values: np.ndarray, kind: Any) -> Any:
+    def _encode(self, frame: "pd.DataFrame", name: str) -> np.ndarray:
+        values, at_once = np.empty(frame.shape), frames.plain_numbers(frame)
+        at_once[list(self.codes)] = False
+        values[:, at_once] = frame.iloc[:, at_once].to_numpy(float)
+        for place in np.flatnonzero(~at_once).tolist():
+            values[:, place] = self.encode_column(place, frame.iloc[:, place], name)
+        return values
+
+    def decode(self, values: np.ndarray, widened: Iterable[int] = ()) -> "pd.DataFrame":
+        """New rows as a frame in the user's dtypes, but for the `widened` columns, in float64."""
+        import pandas as pd
+
+        kinds = list(self._kinds)
+        for place in widened:
+            kinds[place] = np.dtype(float)
+        together, apart = self._sorted(kinds, range(len(kinds)))
+        parts = [
+            pd.DataFrame(values[:, places].astype(kind), columns=places, copy=False)
+            for kind, places in together.items()
+        ]
+        if apart:
+            series = {at: self._decode(at, values[:, at], kinds[at]) for at in apart}
+            parts.append(pd.DataFrame(series, copy=False))
+        frame = parts[0] if len(parts) == 1 else pd.concat(parts, axis=1).sort_index(axis=1)
+        frame.columns = self.frame.columns
+        return frame
+
+    def like_x(self, values: np.ndarray) -> Data:
+        """New rows in the type, dtypes and shape of x, on its device. A full set has its index."""
+        x, values = self.x, np.where(self.integer, values.round(), values)
+        if isinstance(x, torch.Tensor):
+            return like(x, torch.from_numpy(values).to(x.dtype).reshape(len(values), *x.shape[1:]))
+        if not hasattr(x, "iloc"):
+            return as_stored(x, values.astype(x.dtype).reshape(len(values), *x.shape[1:]))
+        frame = self.decode(values)
+        if len(frame) == len(x):
+            frame.index = x.index
+        return frame if frames.is_frame(x) else frame.iloc[:, 0].rename(x.name)
+
+    def restore(self, values: np.ndarray, span: slice) -> "pd.DataFrame":
+        """The user's own rows, with only the cells that changed written over."""
+        import pandas as pd
+
+        frame, before = self.frame.iloc[span].copy(), self.values[span]
+        changed = (values != before) & ~np.isnan(before)
+        together, apart = self._sorted(self._kinds, np.flatnonzero(changed.any(0)).tolist())
+        for kind, places in together.items():
+            old, new = frame.iloc[:, places].to_numpy(), values[:, places].astype(kind)
+            frame.iloc[:, places] = np.where(changed[:, places], new, old)
+        for place in apart:
+            column, rows = frame.iloc[:, place].array.copy(), changed[:, place]
+            column[rows] = self._decode(place, values[rows, place], self._kinds[place]).array
+            frame.isetitem(place, pd.Series(column, frame.index, self._kinds[place]))
+        return frame
+
+    def _sorted(
+        self, kinds: list[Any], places: Iterable[int]
+    ) -> tuple[dict[np.dtype, list[int]], list[int]]:
+        """The columns that NumPy can convert, by dtype, and the others."""
+        together: dict[np.dtype, list[int]] = {}
+        apart = []
+        for place in places:
+            if frames.is_plain(kinds[place]) and place not in self.codes:
+                together.setdefault(kinds[place], []).append(place)
+            else:
+                apart.append(place)
+        return together, apart
+
+    def _decode(self, place: int, values: np.ndarray, kind: Any) -> "pd.Series":
         import pandas as pd
 
         if place in self.codes:
             known = self.codes[place]
             codes = np.nan_to_num(values, nan=len(known) - 1).astype(int)
             return pd.Series(known.array.take(codes), dtype=known.dtype)
-        if isinstance(kind, np.dtype) and kind.kind != "O":
-            return values.astype(kind)
         series = pd.Series(values)
         if kind == np.dtype(object):
-            boolean = frames.is_boolean(self.frame.iloc[:, place])
-            native = "boolean" if boolean else "Int64" if self.whole[place] else "Float64"
+            native = "Int64" if self._is_whole(place) else "Float64"
+            if frames.is_boolean(self.frame.iloc[:, place]):
+                native = "boolean"
             return series.astype(native).astype(object).where(series.notna(), np.nan)
         return series.astype(kind)
 
-    def _range(self, place: int) -> tuple[float, float]:
-        """A column's bounds, within what its dtype can hold."""
-        column, kind, values = self.columns[place], self.precision[place], self.values[:, place]
-        low, high = column.low, column.high
-        # The bounds may have been read off data in a higher precision.
-        slack = np.abs(np.nan_to_num(values, posinf=0, neginf=0)) * (
-            np.finfo(kind).eps if kind.kind == "f" else 0
-        )
-        outside = (values + slack < low) & column.stated[0]
-        outside |= (values - slack > high) & column.stated[1] | np.isinf(values)
-        if outside.any():
-            row = int(outside.argmax())
-            raise InputError(
-                f"Column {column.name!r} holds {values[row]:g} in row {row}, but must be finite "
-                f"and within its bounds, {low:g} to {high:g}. Mend the row, or widen the bounds."
-            )
-        if self.whole[place]:
-            low, high = np.ceil(low), np.floor(high)
-        if kind.kind == "b" or frames.is_boolean(self.frame.iloc[:, place]):
-            return max(low, 0), min(high, 1)
-        if kind.kind == "f":
-            return low, high
-        least, most = whole_range(np.iinfo(kind).min, np.iinfo(kind).max)
-        return max(low, least), min(high, most)
+    def _is_whole(self, place: int) -> bool:
+        """Whether a column of Python's numbers is decoded to integers."""
+        return False
 
-    def _choices(self, norm: str, encoded: Encoded) -> list[Choice]:
-        groups: dict[str, list[int]] = {}
-        choices = []
-        for place, column in enumerate(self.columns):
-            if column.group is not None:
-                groups.setdefault(column.group, []).append(place)
-            elif (offered := self._offered(place, encoded)) is not None:
-                cost = None if column.is_quantity else change_cost(column, norm)
-                choices.append(self._choice([place], offered[:, None], cost))
-        for places in groups.values():
-            members = [self.columns[place] for place in places]
-            frames.check_one_hot(self.values[:, places], [member.name for member in members])
-            priced = next((member for member in members if member.cost is not None), members[0])
-            offered = np.eye(len(places) + members[0].optional, len(places))
-            choices.append(self._choice(places, offered, change_cost(priced, norm)))
-        return choices
+    def dtype_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of each column's dtype. Floats have none."""
+        low, high = np.full((2, len(self._kinds)), [[-math.inf], [math.inf]])
+        for kind, held in self.by_precision.items():
+            if kind.kind == "b":
+                low[held], high[held] = 0, 1
+            elif kind.kind != "f":
+                low[held], high[held] = whole_range(np.iinfo(kind).min, np.iinfo(kind).max)
+        for place, kind in enumerate(self._kinds):
+            if not frames.is_plain(kind) and frames.is_boolean(self.frame.iloc[:, place]):
+                low[place], high[place] = 0, 1
+        return low, high
 
-    def _offered(self, place: int, encoded: Encoded) -> np.ndarray | None:
-        """The values that a column may move to, if it is a choice."""
-        import pandas as pd
+    def inwards(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The widest bounds within these that each column's dtype can hold."""
+        least, most = self.dtype_bounds()
+        low = np.where(self.integer, np.ceil(low), low).clip(min=least)
+        high = np.where(self.integer, np.floor(high), high).clip(max=most)
+        for kind, held in self.by_precision.items():
+            if kind.kind == "f":
+                low[held], high[held] = (
+                    _rounded_up(low[held], kind),
+                    -_rounded_up(-high[held], kind),
+                )
+        return low, high
 
-        column, low, high = self.columns[place], self.low[place], self.high[place]
-        accepted = encoded.get(place)
-        if column.kind != "category" and place not in encoded:
-            return None
-        if column.frozen:
-            return np.empty(0)
-        if column.kind == "category":
-            offered = pd.Series(column.categories, name=column.name)
-        else:
-            low = np.fmin(low, np.fmin.reduce(self.values[:, place]))
-            high = np.fmax(high, np.fmax.reduce(self.values[:, place]))
-            if accepted is not None:
-                offered = pd.Series(accepted, dtype=float)
-                offered = offered[offered.between(low, high)]
-            elif self.whole[place] and high - low < MOST_CATEGORIES:
-                offered = pd.Series(np.arange(low, high + 1))
-            else:
-                return None
-        offered = offered if accepted is None else offered[offered.isin(accepted)]
-        values = self._encode(place, offered, "the domain") if len(offered) else np.empty(0)
-        if place in self.codes:
-            return values[values >= 0]
-        kind = self._kinds[place]
-        if isinstance(kind, pd.CategoricalDtype):
-            fits = np.isin(values, kind.categories)
-            self.narrowed += [column.name] * (not fits.all())
-            return values[fits]
-        held = values.astype(self.precision[place]).astype(float)
-        return held[np.isclose(held, values, rtol=1e-3 * (not self.whole[place]), atol=0)]
 
-    def _choice(self, places: list[int], offered: np.ndarray, cost: float | None) -> Choice:
-        if all(self.columns[place].frozen for place in places):
-            offered = offered[:0]
-        rows = np.vstack([offered, self.values[:, places]])
-        keys = rows @ np.arange(1.0, len(places) + 1)
-        first = np.sort(np.unique(keys, return_index=True)[1])
-        return Choice(places, rows[first], first < len(offered), cost)
+def _rounded_up(values: np.ndarray, kind: np.dtype) -> np.ndarray:
+    nearest = values.astype(kind)
+    return np.where(nearest < values, np.nextafter(nearest, kind.type(np.inf)), nearest)
+
+
+def _flat_frame(x: Data, name: str) -> "pd.DataFrame":
+    if hasattr(x, "to_frame"):
+        x = x.to_frame()
+    elif not frames.is_frame(x) and x.ndim != 2:
+        x = as_array(x).reshape(len(x), -1)
+    return frames.as_frame(x, name)
+
+
+def _codes(series: "pd.Series", categories: Sequence[Any]) -> "pd.Series":
+    """The categories that the column's dtype can hold, and then its other values."""
+    import pandas as pd
+
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        categories = [value for value in categories if value in series.dtype.categories]
+    known = list(dict.fromkeys([*categories, *series.dropna().unique()]))
+    # The last code is the table's own way of writing a missing value.
+    known += series[series.isna()].iloc[:1].tolist()
+    return pd.Series(known, dtype=series.dtype)
 
 
 def _is_numeric(series: "pd.Series") -> bool:

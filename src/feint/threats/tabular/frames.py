@@ -55,7 +55,34 @@ def as_frame(x: Any, name: str) -> "pd.DataFrame":
 
 def listing(names: Iterable[Any]) -> str:
     names = list(names)
-    return ", ".join(map(repr, names[:12])) + (f" and {len(names) - 12} more" * (len(names) > 12))
+    first = ", ".join(map(repr, names[:12]))
+    return f"{first} and {len(names) - 12} more" if len(names) > 12 else first
+
+
+def places_of(kinds: Iterable[Any]) -> dict[Any, list[int]]:
+    """The places at which each dtype occurs."""
+    places: dict[Any, list[int]] = {}
+    for place, kind in enumerate(kinds):
+        places.setdefault(kind, []).append(place)
+    return places
+
+
+def is_plain(kind: Any) -> bool:
+    """Whether a dtype is one of NumPy's own for real numbers."""
+    return isinstance(kind, np.dtype) and kind.kind in "fiub"
+
+
+def plain_numbers(frame: "pd.DataFrame") -> np.ndarray:
+    """Whether each column has a plain dtype, and values that float64 holds exactly."""
+    plain = np.zeros(frame.shape[1], bool)
+    for kind, places in places_of(
+        kind if is_plain(kind) else None for kind in frame.dtypes
+    ).items():
+        plain[places] = kind is not None
+        if kind is not None and kind.kind in "iu" and kind.itemsize == 8:
+            values = frame.iloc[:, places].to_numpy()
+            plain[places] = (values.min(0) >= -(2**53)) & (values.max(0) <= 2**53)
+    return plain
 
 
 def _contents(series: "pd.Series") -> str:

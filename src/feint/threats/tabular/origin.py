@@ -4,7 +4,29 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from feint.core.findings import Finding
 from feint.errors import InputError
+from feint.threats.tabular.frames import listing
+
+FEW_ROWS = Finding(
+    "few_rows",
+    "The columns' bounds and scales were inferred from just these {count} rows. Real attackers "
+    "probably have more room, and a certificate holds only within those bounds. Give the threat "
+    "domain=feint.Columns.of(training_data).",
+)
+GUESSED = Finding(
+    "guessed_ranges",
+    "These columns never vary in the rows under test, but the model may depend on them: {names}. "
+    "They moved within a guessed range, so nothing is proven. Give the threat "
+    "domain=feint.Columns.of(training_data).",
+)
+HIDDEN_SPLITS = Finding(
+    "hidden_splits",
+    "The model may have splits beyond the range of the rows under test, which Feint cannot read, "
+    "so nothing is proven. Give the threat domain=feint.Columns.of(training_data).",
+)
+
+_ENOUGH_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -31,6 +53,18 @@ class Origin:
     labels_checked: bool = False
     guessed: tuple[Hashable, ...] = ()
     hides_splits: bool = False
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Why these rules may flatter the model."""
+        found = []
+        if self.rows < _ENOUGH_ROWS and (self.under_test or self.file):
+            found.append(FEW_ROWS.format(count=self.rows))
+        if self.hides_splits:
+            found.append(HIDDEN_SPLITS)
+        if self.guessed:
+            found.append(GUESSED.format(names=listing(self.guessed)))
+        return found
 
     def __str__(self) -> str:
         if self.under_test:

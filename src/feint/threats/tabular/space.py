@@ -1,7 +1,6 @@
 """A threat applied to a table."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,92 +8,100 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feint.core.arrays import Data, Precision, as_stored, as_tensor, like, samples
+from feint.core.arrays import Data, Precision, as_stored, like, samples, tensor_dtype
+from feint.core.findings import Finding
 from feint.core.images import ImageLayout
 from feint.errors import InputError
 from feint.threats.balls import BALLS
-from feint.threats.norms import Pixels, Threat
-from feint.threats.space import Space, block_spans
+from feint.threats.domains import Pixels, spread
+from feint.threats.numeric import NumericSpace
+from feint.threats.space import Encoder, Threat, block_spans
+from feint.threats.space import space_for as space_for  # BRIDGE
 from feint.threats.tabular import frames
 from feint.threats.tabular.block import TableBlock
-from feint.threats.tabular.columns import Column, Columns, change_cost
-from feint.threats.tabular.encoding import Encoded, Table
+from feint.threats.tabular.columns import Column, Columns
+from feint.threats.tabular.grid import Grid
+from feint.threats.tabular.origin import Origin
+from feint.threats.tabular.table import Table
 
-Encoder = Callable[[list[Any]], Encoded]
+CONSTANT = Finding(
+    "constant_columns",
+    "These columns never vary in the reference data, so they are frozen: {names}. To let them "
+    "move, give feint.Columns.of more rows, or bounds.",
+)
+NARROWED = Finding(
+    "narrowed_categories",
+    "The dtypes of these columns cannot hold all the categories that can exist, so attacks used "
+    "only those that they can, and nothing is proven: {names}.",
+)
 
 
-def space_for(
-    x: Any,
-    threat: Threat,
-    channel_axis: int | None = None,
-    encoded: Encoder | None = None,
-) -> Space:
-    """The space that suits the data. `encoded` finds the model's categories, given column names."""
-    if isinstance(threat, Threat) and (frames.is_frame(x) or isinstance(threat.domain, Columns)):
-        return TableSpace(x, threat, encoded)
-    return Space(x, threat, channel_axis)
+class TableSpace(NumericSpace):
+    """A data frame, or a matrix whose domain is `Columns`.
 
+    Attributes:
+        origin: What the rules were inferred from, if they were.
+    """
 
-class TableSpace(Space):
-    """A data frame, or a matrix whose domain is `Columns`."""
-
-    table: Table
+    levels = 1
+    whole = False  # BRIDGE
 
     def __init__(self, x: Any, threat: Threat, encoded: Encoder | None) -> None:
-        frame = frames.as_frame(x, "x")
-        self.x = x if frames.is_frame(x) else samples(x)
-        self.shape, self.channel_axis = frame.shape[1:], None
-        self.layout = ImageLayout.of(self.shape)
-        self.dtype = torch.float64 if frames.is_frame(x) else as_tensor(self.x[:1]).dtype
-        self.levels, self.whole, self.ball = 1, False, BALLS[threat.name]
-        if frames.is_frame(x):
+        frame, named = frames.as_frame(x, "x"), frames.is_frame(x)
+        self.x = x if named else samples(x)
+        self.layout = ImageLayout.of(frame.shape[1:])
+        self.dtype = torch.float64 if named else tensor_dtype(self.x)
+        if named:
             threat = _by_name(threat, list(frame.columns))
         if isinstance(threat.domain, str):
             threat = replace(threat, domain=Columns.of(frame).sourced(under_test=True))
         self.threat = threat
-        self.origin = getattr(threat.domain, "origin", None)
-        columns = rules_of(self.threat.domain, frame, named=frames.is_frame(x))
+        self.origin: Origin | None = getattr(threat.domain, "origin", None)
+        columns = rules_of(threat.domain, frame, named)
         self.table = Table(frame, columns, threat.name, encoded(list(frame)) if encoded else {})
-        mask = threat.mask
-        self._mask = None if mask is None else self._spread("mask", mask)
+        self._mask = spread(
+            "mask", np.array(True) if threat.mask is None else threat.mask, frame.shape
+        )
         self.spans = block_spans(frame.shape)
 
-    def block(self, span: slice, eps: float | None) -> TableBlock:
-        table, inputs = self.table, torch.from_numpy(self.table.values[span].copy())
-        free = torch.ones_like(inputs, dtype=torch.bool) if self._mask is None else self._mask[span]
+    @property
+    def findings(self) -> list[Finding]:
+        constant = [column.name for column in self.table.columns if column.moves == "constant"]
+        found = self.origin.findings if self.origin else []
+        for finding, names in ((CONSTANT, constant), (NARROWED, self.table.narrowed)):
+            if names:
+                found.append(finding.format(names=frames.listing(names)))
+        return found
+
+    def block(
+        self, span: slice, eps: float | None, device: torch.device | None = None
+    ) -> TableBlock:
+        table, origin = self.table, self.origin
+        inputs = torch.from_numpy(table.values[span].copy())
         falls, rises = (
-            free & torch.tensor([column.moves in ("any", way) for column in table.columns])
+            self._mask[span] & torch.tensor([one.moves in ("any", way) for one in table.columns])
             for way in ("fall", "rise")
         )
-        scale, cost = torch.tensor(
-            [
-                (column.scale, 1)
-                if column.is_quantity
-                else (1, change_cost(column, self.threat.name))
-                for column in table.columns
-            ],
-            dtype=torch.float64,
-        ).T
 
-        def bounds(low: np.ndarray, high: np.ndarray) -> tuple[Tensor, Tensor]:
+        def within(low: np.ndarray, high: np.ndarray) -> Grid:
             least, most = inputs.minimum(torch.tensor(low)), inputs.maximum(torch.tensor(high))
-            return least.where(falls, inputs), most.where(rises, inputs)
+            return Grid(table, inputs, least.where(falls, inputs), most.where(rises, inputs))
 
-        limits, widest = bounds(table.low, table.high), None
-        if self.origin is not None and self.origin.under_test:
-            widest = bounds(*self._widest_bounds())
-        guesses = bool(self.origin and (self.origin.guessed or self.origin.hides_splits))
-        return TableBlock(
-            self.ball, eps, inputs, *limits, 1, False, table, scale, cost, widest, guesses
-        )
+        grid = within(table.low, table.high)
+        widest = within(*self._widest_bounds()) if origin and origin.under_test else grid
+        certifiable = not (table.narrowed or (origin and (origin.guessed or origin.hides_splits)))
+        ball = BALLS[self.threat.name]
+        return TableBlock(ball, eps, inputs, grid.low, grid.high, grid, widest, certifiable)
 
     def _widest_bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """Real rows may go past those under test, except that a count stays a count."""
         low, high = self.table.low.copy(), self.table.high.copy()
         for place, column in enumerate(self.table.columns):
-            if column.is_quantity and not column.stated[0]:
+            if not (column.is_quantity and self.table.plain[place]):
+                continue
+            if not column.stated[0]:
                 low[place] = 0 if low[place] >= 0 else -math.inf
-            if column.is_quantity and not column.stated[1]:
+            if not column.stated[1]:
                 high[place] = math.inf
         return low, high
 
@@ -108,20 +115,20 @@ class TableSpace(Space):
         self._check_shape(frame, name)
         if not (frames.is_frame(data) and frames.is_frame(self.x)):
             frame = frame.set_axis(self.table.frame.columns, axis=1)
-        if missing := [label for label in self.table.frame if label not in frame]:
-            raise InputError(f"{name} lacks the columns {frames.listing(missing)}.")
         return self.table.encode(frame, name)
 
     def present(self, points: Tensor, *, wide: bool = False) -> Data:
+        points = points.cpu()
         if frames.is_frame(self.x):
-            return self.table.decode(points.cpu().numpy(), wide=wide)
+            widened = np.flatnonzero(self.table.plain).tolist() if wide else []
+            return self.table.decode(points.numpy(), widened)
         return as_stored(
-            self.x, points.cpu().to(torch.float64 if wide else self.dtype, copy=True).numpy()
+            self.x, points.to(torch.float64 if wide else self.dtype, copy=True).numpy()
         )
 
     def restore(self, rows: Tensor, span: slice) -> Data:
         if frames.is_frame(self.x):
-            return self.table.restore(rows.numpy(), span)
+            return self.table.restore(rows.cpu().numpy(), span)
         return like(self.x, rows.to(self.dtype))
 
 
@@ -136,7 +143,8 @@ def _by_name(threat: Threat, names: list[Any]) -> Threat:
             raise InputError(
                 f"The threat names the columns {frames.listing(own)}, which are not x's."
             )
-        return values[..., [own.index(name) for name in names]]
+        place = {name: at for at, name in enumerate(own)}
+        return values[..., [place[name] for name in names]]
 
     domain = (
         tuple(map(ordered, threat.domain)) if isinstance(threat.domain, tuple) else threat.domain

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from feint.threats.norms import LEVELS
+from feint.threats.domains import LEVELS
 
 # The widths of domains of 8, 10, 12 and 16 bits
 _WIDTHS = (255, 256, 1023, 4095, 65535)

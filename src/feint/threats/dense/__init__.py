@@ -1,0 +1,1 @@
+"""Threats on arrays and images."""
