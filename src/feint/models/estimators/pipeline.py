@@ -74,9 +74,9 @@ class UnpackedPipeline:
         return is_plain and self.library in ("sklearn", "lightgbm")
 
     def as_refuted(self) -> "UnpackedPipeline":
-        parts = copy.copy(self)
-        parts.refuted = True
-        return parts
+        pipeline = copy.copy(self)
+        pipeline.refuted = True
+        return pipeline
 
     def check_parameters(self) -> None:
         """Raises `Unsupported` for a setting that no proof allows for, outside the steps."""
