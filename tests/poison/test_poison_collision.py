@@ -92,6 +92,9 @@ def test_one_poison_flips_its_target_under_real_retraining(trained, task, tmp_pa
     figure = stored.plot()
     figure.canvas.draw()
     assert len(figure.axes) == 10 and "flips 3 of 3 targets" in stored.verdict
+    drawn = np.stack([axes.images[0].get_array()[..., 0] for axes in figure.axes[:9]])
+    assert np.allclose(drawn, torch.cat([bases, result.x, targets])[:, 0])
+    assert result.cost.retrainings == 5  # without poison, with all, and with each target's own
     assert "All at once" in repr(stored)
     assert json.loads(json.dumps(result.settings)) == result.settings
 
@@ -102,6 +105,14 @@ def test_unchanged_bases_flip_nothing_and_are_not_called_safe(trained, task):
     result = feature_collision(trained, targets, bases, threat=feint.Linf(0), **sets)
     assert torch.equal(result.x, bases) and result.success_rate == 0
     assert "0 of 2 targets" in result.verdict and "not shown to be safe" in result.findings[0]
+    codes = [finding.code for finding in result.findings]
+    assert codes[:2] == ["features_not_reached", "targets_wrong_without_poison"]
+
+
+def test_poison_without_labels_has_a_verdict(trained, task):
+    result = feature_collision(trained[:3], *task[:2], steps=2)
+    assert result.y is None and "1 poison for each of 3 targets" in result.verdict
+    assert {"no_last_layer", "not_retrained"} <= {finding.code for finding in result.findings}
 
 
 def test_many_poisons_flip_a_target_end_to_end(trained, task, digits):

@@ -136,7 +136,7 @@ def test_float32_poison_stays_within_bounds_that_float32_cannot_hold():
     low, high = [-0.1, 0.3, -np.inf], [0.1, 0.3000001, np.inf]
     result = poison.svm(LINEAR, **sets(X.astype(np.float32)), domain=(low, high), points=3, **QUICK)
     assert result.x.dtype == np.float32 and (result.x >= low).all() and (result.x <= high).all()
-    assert any("outside the domain" in finding for finding in result.findings)
+    assert "rows_outside_domain" in [finding.code for finding in result.findings]
 
 
 def test_large_sets_fit_the_scaler_once_and_are_still_judged_exactly(monkeypatch):
@@ -159,7 +159,8 @@ def test_the_caller_is_left_as_found_and_a_seed_repeats():
     )
     assert pickle.dumps((estimator, np.random.get_state())) == before
     assert first.history.equals(again.history) and not first.history.equals(other.history)
-    assert "validation error" in first.verdict and "overstate" in " ".join(first.findings)
+    assert "validation error" in first.verdict and first.findings[0].code == "not_held_out"
+    assert first.cost.retrainings > first.cost.gradients > first.cost.forwards == 0
 
 
 CODES = np.arange(150)[:, None] % np.array([2, 3, 4])

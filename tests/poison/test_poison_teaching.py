@@ -108,7 +108,7 @@ def test_a_higher_tradeoff_changes_less_and_leaves_more(estimator, middle):
     ]
     assert results[0].change > results[1].change > results[2].change == 0
     assert results[0].distance < results[1].distance < results[2].distance
-    assert "Lower it" in results[2].findings[0]
+    assert results[2].findings[0].code == "tradeoff_too_high"
 
 
 def test_changing_both_costs_less_than_either():
@@ -155,7 +155,7 @@ def test_a_set_on_which_libsvm_does_not_finish_is_never_returned():
 def test_weights_out_of_reach_are_reported():
     twins = X[:, [0, 0, 1]]
     result = poison.teach(LinearRegression(), twins, Y, [90, -90, 0], change="responses")
-    assert result.closed < 0.5 and "stopped short" in result.findings[0]
+    assert result.closed < 0.5 and result.findings[0].code == "weights_not_reached"
 
 
 @pytest.mark.parametrize("estimator", [SVC(kernel="linear"), LogisticRegression()])

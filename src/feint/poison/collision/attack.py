@@ -1,7 +1,8 @@
 """Clean-label poison: images that look like their bases and have a target's features."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,24 +15,50 @@ from feint import __version__
 from feint.core import checks
 from feint.core.arrays import Data, as_array, as_tensor, like, samples
 from feint.core.eval_mode import EvalMode, seeded
+from feint.core.findings import Finding
 from feint.core.locking import synchronized
 from feint.core.options import Options
+from feint.core.outcome import Cost
 from feint.core.progress import Progress
 from feint.errors import InputError
 from feint.poison.collision.forward_backward import forward_backward
 from feint.poison.collision.judge import RetrainingJudge, class_indices, shaped_like
 from feint.poison.collision.outcome import Collision
-from feint.poison.collision.plot import places
+from feint.poison.collision.places import places
 from feint.poison.features import Features
-from feint.poison.retrain.networks import Examples
+from feint.poison.retrain.networks import Examples, Recipe
 from feint.poison.tables import labels_like
-from feint.search.result import Cost
 from feint.threats.norms import Linf, Threat
 from feint.threats.space import Space, space_for
 from feint.threats.tabular.columns import Columns
 
 _LOOKS = 0.02
 _OPTIONS = ("seed", "device", "batch_size", "progress", "classes", "channel_axis")
+_NO_HEAD = Finding(
+    "no_last_layer", "The model has no last linear layer, so its output served as the features."
+)
+_FAR = Finding(
+    "features_not_reached",
+    "{far} of {count} poisons closed under half their distance in feature space. Raise eps or "
+    "steps, and check that gradients reach the input: a target that holds against these is not "
+    "shown to be safe.",
+)
+_NOT_RETRAINED = Finding(
+    "not_retrained", "Nothing was retrained. Pass train=(x, y) to see whether targets flip."
+)
+_WRONG_ANYWAY = Finding(
+    "targets_wrong_without_poison",
+    "{count} of the targets get their bases' label without any poison, and are left out of the "
+    "success rate.",
+)
+_NOT_LEARNED = Finding(
+    "poison_not_learned",
+    "The retrained model gives {count} of the poisons another label than their own. More poisons "
+    "per target, or longer training, would do more damage.",
+)
+_NOT_HELD_OUT = Finding(
+    "not_held_out", "Accuracy is on the training set. Pass test=(x, y) for held-out figures."
+)
 
 
 @synchronized
@@ -87,12 +114,13 @@ def feature_collision(
     (torch.Size([1, 50]), True)
     """
     began = time.monotonic()
-    settings = _checked(threat, watermark, retrain, steps, beta, epochs, learning_rate)
+    _check(threat, watermark, steps, beta)
     if unknown := options.keys() - set(_OPTIONS):
         raise InputError(f"There is no option {unknown.pop()!r}. There are: {', '.join(_OPTIONS)}.")
     if train is None and test is not None:
         raise InputError("test measures a retrained model, so it needs train=(x, y) too.")
     chosen = Options(**options)
+    recipe = Recipe(retrain, epochs, learning_rate, chosen.seed)
     with (
         torch.inference_mode(False),
         torch.no_grad(),
@@ -106,36 +134,30 @@ def feature_collision(
         raw = space.dtype == torch.uint8 and space.levels == 1
         features = Features(model, bases[[0, -1]], layer, chosen, 1 if raw else 255, loan)
         bar.block(slice(0, 1), 0, 1)
-        trial, judged = None, {}
+        judge, judged = None, {}
         if train is None:
             labels = _labels_without_training(features, bases, base_labels, chosen.classes)
         else:
-            recipe: dict[str, Any] = {
-                "epochs": epochs,
-                "learning_rate": learning_rate,
-                "seed": chosen.seed,
-            }
             bar.stage("Training without poison", 0.1)
-            trial = RetrainingJudge(
-                features, space.shape, train, test, chosen.classes, retrain, **recipe
-            )
-            trial.train_clean(targets, bar.advance)
-            classes = trial.poison_classes(base_labels, bases)
-            labels = trial.classes[classes.numpy()]
+            judge = RetrainingJudge(features, recipe, targets, train, test, chosen.classes, bar)
+            classes = judge.poison_classes(base_labels, bases)
+            labels = judge.classes[classes.numpy()]
 
-        bar.stage("Colliding", 1 if trial is None else 0.9)
+        bar.stage("Colliding", 1 if judge is None else 0.9)
         goals, origins = features.colliding(targets), features.colliding(bases)
         aims = np.arange(len(bases)) // (len(bases) // len(targets))
         x, sizes, history = _craft(
-            features, space, targets, aims, goals, origins, watermark, beta, steps, bar
+            features, space, targets[aims], goals[aims], origins, watermark, beta, steps, bar
         )
         reached = features.colliding(x)
-        if trial is not None:
+        if judge is not None:
             bar.stage("Training with poison", 1)
-            judged = trial.judge(targets, Examples(x, classes), bar.advance)
-        before, after = ((at - goals[aims]).norm(dim=1).cpu().numpy() for at in (origins, reached))
+            judged = judge.judge(Examples(x, classes))
+            judged["model"].to(features.home)
+        before, after = (as_array((at - goals[aims]).norm(dim=1)) for at in (origins, reached))
         history[-1] = after.mean()
-        return Collision(
+        retrainings = judge.retrainings if judge else 0
+        result = Collision(
             x=x,
             y=labels if labels is None else labels_like(base_labels, labels),
             history=pd.DataFrame({"distance": history}).rename_axis("step"),
@@ -145,12 +167,15 @@ def feature_collision(
             base_distance=before,
             distance=after,
             size=sizes,
-            places=places(goals, origins, reached, aims, trial.shown() if trial else None),
+            places=places(goals, origins, reached, aims, judge.shown() if judge else None),
             **judged,
-            findings=_findings(features, before, after, labels, aims, judged, test),
-            cost=Cost(features.forwards, features.gradients, time.monotonic() - began),
+            findings=[_NO_HEAD] if features.head is None and features.layer is None else [],
+            cost=Cost(features.forwards, features.gradients, time.monotonic() - began, retrainings),
             settings={
-                **settings,
+                "steps": int(steps),
+                "beta": beta and float(beta),
+                "watermark": float(watermark),
+                **recipe.settings,
                 "threat": repr(space.threat),
                 "norm": space.threat.name,
                 "features": features.name,
@@ -161,33 +186,20 @@ def feature_collision(
                 "versions": {"feint": __version__, "torch": str(torch.__version__)},
             },
         )
+    return replace(result, findings=[*result.findings, *_findings(result)])
 
 
-def _checked(
-    threat: Any, watermark: Any, retrain: Any, steps: Any, beta: Any, epochs: Any, rate: Any
-) -> dict[str, Any]:
-    """The settings as JSON values."""
+def _check(threat: Any, watermark: Any, steps: Any, beta: Any) -> None:
     checks.integer("steps", steps)
-    checks.integer("epochs", epochs)
-    checks.positive("learning_rate", rate)
     checks.positive("watermark", watermark, or_zero=True)
     if watermark >= 1:
         raise InputError(f"watermark is an opacity below 1, such as 0.3, not {watermark}.")
     if beta is not None:
         checks.positive("beta", beta, or_zero=True)
-    if not callable(retrain):
-        checks.one_of("retrain", retrain, ("last", "all"))
     if isinstance(getattr(threat, "eps", None), tuple):
         raise InputError("feature_collision takes one eps, not a list. Call it once for each.")
     if isinstance(getattr(threat, "domain", None), Columns):
         raise InputError("feature_collision takes (low, high) or Pixels() as its domain.")
-    return {
-        "steps": int(steps),
-        "beta": beta and float(beta),
-        "watermark": float(watermark),
-        "retrain": "own" if callable(retrain) else retrain,
-        **({"epochs": int(epochs), "learning_rate": float(rate)} if retrain == "all" else {}),
-    }
 
 
 def _paired(targets: Any, bases: Any, labels: Any) -> tuple[Data, Data, Any]:
@@ -225,7 +237,6 @@ def _craft(
     features: Features,
     space: Space,
     targets: Data,
-    aims: np.ndarray,
     goals: Tensor,
     origins: Tensor,
     watermark: float,
@@ -233,75 +244,46 @@ def _craft(
     steps: int,
     bar: Progress,
 ) -> tuple[Data, np.ndarray, np.ndarray]:
-    """The poison, its distance from the bases, and the mean feature distance at each step."""
+    """The poison, its distance from the bases, and the mean feature distance at each step.
 
-    def gradient(goals: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-        losses, slopes = features.gradient(points.reshape(-1, *space.shape), goals)
-        return losses, slopes.flatten(1)
+    `targets`, their features `goals`, and the bases' features `origins` have a row per base.
+    """
 
-    def advance(part: float, share: float) -> None:
-        bar.advance(part * share)
+    def loss_and_gradient(span: slice, points: Tensor) -> tuple[Tensor, Tensor]:
+        losses, gradients = features.gradient(points.reshape(-1, *space.shape), goals[span])
+        bar.advance(len(points) / len(space) / (steps + 1))
+        return losses, gradients.flatten(1)
 
     poisons, sizes, distances, eps = [], [], [], space.threat.eps
     for span in space.spans:
-        block, own = space.block(span, eps), goals[aims[span]]
+        block = space.block(span, eps)
         region, rows = block.region(features.device, features.dtype), torch.arange(len(block))
         ones = region.origin.new_ones(len(block), 1)
-        towards = features.feed(targets[aims[span]]).flatten(1) - region.origin
+        towards = features.feed(targets[span]).flatten(1) - region.origin
         weight = (beta or 0) * ones
         if beta is None and eps is None:
-            losses = (origins[span] - own).square().sum(1, keepdim=True)
+            losses = (origins[span] - goals[span]).square().sum(1, keepdim=True)
             weight = _LOOKS * losses / towards.square().sum(1, keepdim=True).clamp(min=1e-30)
+        region = region.within(None if eps is None else eps * ones)
         delta, steps_taken = forward_backward(
-            partial(gradient, own),
-            region.within(None if eps is None else eps * ones),
-            watermark * towards,
-            weight,
-            steps,
-            partial(advance, len(block) / len(space)),
+            partial(loss_and_gradient, span), region, watermark * towards, weight, steps
         )
         poisons.append(block.realize(rows, delta))
         sizes.append(block.distance(rows, poisons[-1]))
         distances.append(steps_taken)
-    history = as_array(torch.cat(distances, 1).mean(1))
-    return (
-        space.restore(torch.cat(poisons), slice(0, len(space))),
-        as_array(torch.cat(sizes)),
-        history,
-    )
+    x = space.restore(torch.cat(poisons), slice(0, len(space)))
+    return x, as_array(torch.cat(sizes)), as_array(torch.cat(distances, 1).mean(1))
 
 
-def _findings(
-    features: Features,
-    before: np.ndarray,
-    after: np.ndarray,
-    labels: Any,
-    aims: np.ndarray,
-    judged: dict[str, Any],
-    test: Any,
-) -> list[str]:
-    findings = []
-    if features.head is None and features.layer is None:
-        findings.append("The model has no last linear layer, so its output served as the features.")
-    if far := int((after > 0.5 * before).sum()):
-        findings.append(
-            f"{far} of {len(after)} poisons closed under half their distance in feature space. "
-            "Raise eps or steps, and check that gradients reach the input: a target that holds "
-            "against these is not shown to be safe."
-        )
-    if not judged:
-        return [*findings, "Nothing was retrained. Pass train=(x, y) to see whether targets flip."]
-    exposed = np.unique(aims[labels != judged["clean_prediction"][aims]])
-    if idle := len(judged["prediction"]) - len(exposed):
-        findings.append(
-            f"{idle} of the targets get their bases' label without any poison, and are left out "
-            "of the success rate."
-        )
-    if ignored := int((~judged["learned"]).sum()):
-        findings.append(
-            f"The retrained model gives {ignored} of the poisons another label than their own. "
-            "More poisons per target, or longer training, would do more damage."
-        )
-    if test is None:
-        findings.append("Accuracy is on the training set. Pass test=(x, y) for held-out figures.")
-    return findings
+def _findings(result: Collision) -> Iterator[Finding]:
+    if far := int((result.distance > 0.5 * result.base_distance).sum()):
+        yield _FAR.format(far=far, count=len(result.distance))
+    if result.prediction is None:
+        yield _NOT_RETRAINED
+        return
+    if wrong := len(result.prediction) - result.exposed:
+        yield _WRONG_ANYWAY.format(count=wrong)
+    if ignored := int((~result.learned).sum()):
+        yield _NOT_LEARNED.format(count=ignored)
+    if not result.settings["held_out"]:
+        yield _NOT_HELD_OUT

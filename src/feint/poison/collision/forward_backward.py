@@ -20,7 +20,6 @@ def forward_backward(
     anchor: Tensor,
     beta: Tensor,
     steps: int,
-    advance: Callable[[float], None],
 ) -> tuple[Tensor, Tensor]:
     """Minimises ||h(x) - h(target)||^2 + beta ||x - b||^2 over x = base + delta, from x = b.
 
@@ -67,5 +66,4 @@ def forward_backward(
             rate = rate / (power / (1 - _DECAY ** (step + 1))).sqrt_().add_(_FLOOR)
         forward = delta - rate * momentum.lerp_(unit, 1 - _DECAY).lerp(unit, 1 - _DECAY)
         delta = region.project(anchor + (forward - anchor) / (1 + rate * (2 * beta / steepness)))
-        advance(1 / steps)
     return best, torch.stack(distances)

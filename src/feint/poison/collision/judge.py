@@ -1,6 +1,5 @@
 """Judges clean-label poison by retraining with it and without it."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,14 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from feint.core.arrays import Data, as_array, first_row, samples
+from feint.core.progress import Progress
 from feint.errors import InputError
 from feint.poison.features import Features
-from feint.poison.retrain import networks as retraining
-from feint.poison.retrain.networks import Examples, LastLayer
+from feint.poison.retrain.networks import Examples, LastLayer, Recipe, trainable
 from feint.poison.tables import pair
 from feint.search.goal import Labels
 
 _SHOWN = 200
+# The model with all the poison. The classes given to the test set without poison, with all of it,
+# and with each target's own. The classes given to the targets, and to the poisons.
+Retrained = tuple[nn.Module, list[Tensor], Tensor, Tensor]
 
 
 def class_indices(name: str, y: Any, count: int, classes: Any, outputs: int) -> tuple[Tensor, Any]:
@@ -46,133 +48,114 @@ class RetrainingJudge:
 
     Attributes:
         classes: The label of each output.
-        clean: The model after the same retraining, without poison.
+        retrainings: How many models have been trained so far.
     """
 
     def __init__(
         self,
         features: Features,
-        shape: tuple[int, ...],
+        recipe: Recipe,
+        targets: Data,
         train: Any,
         test: Any,
         classes: Any,
-        retrain: Any,
-        *,
-        epochs: int,
-        learning_rate: float,
-        seed: int,
+        bar: Progress,
     ) -> None:
-        self._features, self._retrain, self._shape, self.classes = features, retrain, shape, classes
-        self._recipe, self._seed = (epochs, learning_rate), seed
+        self._features, self._recipe, self._targets, self._bar = features, recipe, targets, bar
+        self.classes, self.retrainings = classes, 1
         if features.head is None and classes is None:
             self.classes = np.unique(as_array(pair("train", train)[1]))
-        self.train = self._examples("train", train)
-        self.test = self.train if test is None else self._examples("test", test)
-        if len(self.train.classes.unique()) < 2:
+        self._train = self._examples("train", train)
+        self._test = self._train if test is None else self._examples("test", test)
+        if len(self._train.classes.unique()) < 2:
             raise InputError("train holds one class. Retraining needs samples of at least two.")
         self._start = features.model
-        if retrain == "last" or features.head is None:
-            self._last = LastLayer(features, self.train, len(self.classes), seed)
-            self._start = self._last.install(*self._last.fit())
-
-    def _examples(self, name: str, data: Any) -> Examples:
-        x, y = pair(name, data)
-        x = shaped_like(name, x, self._shape)
-        outputs = self._features.outputs if self._features.head else len(self.classes)
-        indices, self.classes = class_indices(name, y, len(x), self.classes, outputs)
-        return Examples(x, indices)
-
-    def train_clean(self, targets: Data, advance: Callable[[float], None]) -> None:
-        if self._retrain != "last":
-            self.clean = self._whole([self.train], advance)
-            return
-        self.clean = self._start
-        # The last layer's decision stands in for the model's, so the two have to agree.
-        logits = self._features.all_logits(self.clean, targets)
-        chosen = _decide(self._last.fit(), self._features.penultimate(targets, exact=True))
-        if (logits.gather(1, chosen[:, None])[:, 0] < logits.amax(1)).any():
-            raise InputError(
-                f"The last layer, {self._features.head!r}, does not decide the model's prediction "
-                'alone. Pass retrain="all".'
-            )
-
-    def predict(self, model: nn.Module, x: Data) -> Tensor:
-        return self._features.all_logits(model, x).argmax(1)
+        if recipe.retrain == "last" or features.head is None:
+            self._last = LastLayer(features, self._train, len(self.classes), recipe.seed)
+            self._start = self._last.install(self._last.clean)
+        if recipe.retrain == "last":
+            self._clean, self._goals = self._start, features.penultimate(targets, exact=True)
+            self._check_that_the_last_layer_decides()
+        else:
+            self._clean = recipe.train(features, self._start, [self._train], bar)
 
     def poison_classes(self, labels: Any, bases: Data) -> Tensor:
         if labels is None:
-            return self.predict(self.clean, bases)
-        indices, _ = class_indices(
-            "base_labels", labels, len(bases), self.classes, len(self.classes)
-        )
-        if (row := first_row(~torch.isin(indices, self.train.classes))) is not None:
+            return self._predict(self._clean, bases)
+        count = len(self.classes)
+        indices, _ = class_indices("base_labels", labels, len(bases), self.classes, count)
+        if (row := first_row(~torch.isin(indices, self._train.classes))) is not None:
             raise InputError(
                 f"base_labels holds {self.classes[indices[row]]}, first in row {row}, and the "
                 "training set has no sample of that class. Choose bases from one of its classes."
             )
         return indices
 
-    def judge(
-        self, targets: Data, poison: Examples, advance: Callable[[float], None]
-    ) -> dict[str, Any]:
+    def judge(self, poison: Examples) -> dict[str, Any]:
         """The outcome's fields. Consecutive poisons serve one target."""
-        count, wanted = len(targets), self.test.classes
-        if self._retrain == "last":
-            model, tested, aimed, learned = self._judge_last(targets, poison, advance)
-        else:
-            model = self._whole([self.train, poison], advance)
-            tested = [self.predict(m, self.test.x) for m in (self.clean, model)]
-            tested, aimed = tested + tested[1:] * count, self.predict(model, targets)
-            learned = self.predict(model, poison.x)
-        accuracies = np.array([(found == wanted).double().mean().item() for found in tested])
+        retrain = self._last_layer if self._recipe.retrain == "last" else self._every_layer
+        model, tested, aimed, learned = retrain(poison)
+        clean, joint, *own = (float((at == self._test.classes).double().mean()) for at in tested)
         return {
-            "model": retraining.trainable(model).to(self._features.home),
-            "clean_prediction": self.classes[self.predict(self.clean, targets).numpy()],
-            "joint_prediction": self.classes[self.predict(model, targets).numpy()],
+            "clean_prediction": self.classes[self._predict(self._clean, self._targets).numpy()],
+            "joint_prediction": self.classes[self._predict(model, self._targets).numpy()],
             "prediction": self.classes[aimed.numpy()],
             "learned": (learned == poison.classes).numpy(),
-            "clean_accuracy": float(accuracies[0]),
-            "joint_accuracy": float(accuracies[1]),
-            "accuracies": accuracies[2:],
-            "test_size": len(wanted),
+            "clean_accuracy": clean,
+            "joint_accuracy": joint,
+            "accuracies": np.array(own),
+            "test_size": len(self._test.x),
+            "model": trainable(model),
         }
 
     def shown(self) -> tuple[Tensor, np.ndarray]:
         """The colliding features and the labels of some training samples, for the picture."""
-        rows = np.linspace(0, len(self.train.x) - 1, min(len(self.train.x), _SHOWN)).astype(int)
-        known = self._retrain == "last" and self._features.layer is None
-        some = self.train[rows]
+        count = len(self._train.x)
+        rows = np.linspace(0, count - 1, min(count, _SHOWN)).astype(int)
+        known = self._recipe.retrain == "last" and self._features.layer is None
+        some = self._train[rows]
         points = self._last.train_features[rows] if known else self._features.colliding(some.x)
         return points, self.classes[some.classes.numpy()]
 
-    def _judge_last(
-        self, targets: Data, poison: Examples, advance: Callable[[float], None]
-    ) -> tuple[nn.Module, list[Tensor], Tensor, Tensor]:
+    def _last_layer(self, poison: Examples) -> Retrained:
         """Retrains once with all the poison, and once with each target's own."""
-        goals, tests, rows = (
-            self._features.penultimate(x, exact=True) for x in (targets, self.test.x, poison.x)
-        )
-        poison, each = Examples(rows, poison.classes), len(rows) // len(goals)
+        tests, rows = (self._features.penultimate(at.x, exact=True) for at in (self._test, poison))
+        poison, count = Examples(rows, poison.classes), len(self._goals)
         joint = self._last.fit(poison)
-        tested, aimed, learned = [_decide(self._last.fit(), tests), _decide(joint, tests)], [], []
-        for index, goal in enumerate(goals):
-            own = poison[index * each : (index + 1) * each]
-            layer = self._last.fit(own) if len(goals) > 1 else joint
-            tested.append(_decide(layer, tests))
-            aimed.append(_decide(layer, goal[None]))
-            learned.append(_decide(layer, own.x))
-            advance(1 / len(goals))
-        return self._last.install(*joint), tested, torch.cat(aimed), torch.cat(learned)
+        tested, aimed, learned = [self._last.clean.predict(tests), joint.predict(tests)], [], []
+        for goal, own in zip(self._goals, np.split(np.arange(len(rows)), count), strict=True):
+            layer = self._last.fit(poison[own]) if count > 1 else joint
+            tested.append(layer.predict(tests))
+            aimed.append(layer.predict(goal[None]))
+            learned.append(layer.predict(rows[own]))
+            self._bar.advance(1 / count)
+        self.retrainings += 1 + count if count > 1 else 1
+        return self._last.install(joint), tested, torch.cat(aimed), torch.cat(learned)
 
-    def _whole(self, sets: list[Examples], advance: Callable[[float], None]) -> nn.Module:
-        if callable(self._retrain):
-            return retraining.with_own_loop(
-                self._retrain, self._features, self._start, sets, self._seed
+    def _every_layer(self, poison: Examples) -> Retrained:
+        """Retrains once, with all the poison."""
+        model = self._recipe.train(self._features, self._start, [self._train, poison], self._bar)
+        self.retrainings += 1
+        clean, joint = (self._predict(trained, self._test.x) for trained in (self._clean, model))
+        tested = [clean, joint, *(joint for _ in self._targets)]
+        return model, tested, self._predict(model, self._targets), self._predict(model, poison.x)
+
+    def _check_that_the_last_layer_decides(self) -> None:
+        """The last layer's decision stands in for the model's, so the two have to agree."""
+        logits = self._features.all_logits(self._clean, self._targets)
+        chosen = self._last.clean.predict(self._goals)
+        if (logits.gather(1, chosen[:, None])[:, 0] < logits.amax(1)).any():
+            raise InputError(
+                f"The last layer, {self._features.head!r}, does not decide the model's prediction "
+                'alone. Pass retrain="all".'
             )
-        return retraining.fine_tune(
-            self._features, self._start, sets, *self._recipe, self._seed, advance
-        )
 
+    def _examples(self, name: str, data: Any) -> Examples:
+        x, y = pair(name, data)
+        x = shaped_like(name, x, tuple(self._targets.shape[1:]))
+        outputs = self._features.outputs if self._features.head else len(self.classes)
+        indices, self.classes = class_indices(name, y, len(x), self.classes, outputs)
+        return Examples(x, indices)
 
-def _decide(layer: tuple[Tensor, Tensor], features: Tensor) -> Tensor:
-    return nn.functional.linear(features.cpu().double(), *layer).argmax(1)
+    def _predict(self, model: nn.Module, x: Data) -> Tensor:
+        return self._features.all_logits(model, x).argmax(1)

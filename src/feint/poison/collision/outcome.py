@@ -1,19 +1,20 @@
 """What a feature collision gives back."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from feint.core import checks
+from feint.core import checks, gallery
 from feint.core.arrays import Data, as_array
-from feint.core.outcome import Outcome
-from feint.poison.collision.plot import draw
-from feint.poison.display import counted, share
-from feint.search.privacy import keeping, require_examples
-from feint.search.result import Cost
+from feint.core.images import ImageLayout
+from feint.core.intervals import Rate
+from feint.core.outcome import Outcome, PageParts, Terms, stored
+from feint.core.plotting import blank_figure, open_axes
+from feint.poison.collision.places import draw_places
+from feint.poison.display import counted
 
 _RETRAINED = {"last": "the last layer", "all": "every layer", "own": "the model"}
 
@@ -42,28 +43,27 @@ class Collision(Outcome):
         clean_accuracy, accuracies, joint_accuracy: The accuracy of those same models.
     """
 
-    x: Data
-    y: Any
-    history: pd.DataFrame
-    bases: Data
-    targets: Data
-    target_index: np.ndarray
-    base_distance: np.ndarray
-    distance: np.ndarray
-    size: np.ndarray
-    places: pd.DataFrame
+    kind = "feature collision"
+
+    x: Data = stored("x")
+    y: Any = stored("y", shareable=True)
+    history: pd.DataFrame = stored("history", shareable=True)
+    bases: Data = stored("bases")
+    targets: Data = stored("targets")
+    target_index: np.ndarray = stored("target_index", shareable=True)
+    base_distance: np.ndarray = stored("base_distance", shareable=True)
+    distance: np.ndarray = stored("distance", shareable=True)
+    size: np.ndarray = stored("size", shareable=True)
+    places: pd.DataFrame = stored("places")
     model: Any = None
-    clean_prediction: Any = None
-    prediction: Any = None
-    joint_prediction: Any = None
-    learned: Any = None
-    clean_accuracy: Any = None
-    accuracies: Any = None
-    joint_accuracy: Any = None
-    test_size: Any = None
-    findings: list[str]
-    cost: Cost
-    settings: dict[str, Any]
+    clean_prediction: Any = stored("clean_prediction", shareable=True, default=None)
+    prediction: Any = stored("prediction", shareable=True, default=None)
+    joint_prediction: Any = stored("joint_prediction", shareable=True, default=None)
+    learned: Any = stored("learned", shareable=True, default=None)
+    clean_accuracy: Any = stored("clean_accuracy", shareable=True, default=None)
+    accuracies: Any = stored("accuracies", shareable=True, default=None)
+    joint_accuracy: Any = stored("joint_accuracy", shareable=True, default=None)
+    test_size: Any = stored("test_size", shareable=True, default=None)
 
     @property
     def flipped(self) -> np.ndarray | None:
@@ -73,9 +73,9 @@ class Collision(Outcome):
     @property
     def success_rate(self) -> float | None:
         """The share that flip, of the targets that do not have the poison's label anyway."""
-        if self.prediction is None or not self._exposed:
+        if self.prediction is None or not self.exposed:
             return None
-        return int(self._flips(self.prediction).sum()) / self._exposed
+        return int(self._flips(self.prediction).sum()) / self.exposed
 
     @property
     def accuracy(self) -> float | None:
@@ -93,59 +93,66 @@ class Collision(Outcome):
             )
         return (
             f"Retraining {_RETRAINED[self.settings['retrain']]} with {each} per target flips "
-            f"{self._flips(self.prediction).sum()} of {counted(self._exposed, 'target')}, and "
+            f"{self._flips(self.prediction).sum()} of {counted(self.exposed, 'target')}, and "
             f"takes accuracy from {self.clean_accuracy:.1%} to {self.accuracy:.1%}."
         )
 
     @property
-    def figures(self) -> list[tuple[str, str]]:
+    def key_figures(self) -> list[tuple[str, str]]:
         figures, settings = [], self.settings
         if self.success_rate is not None:
-            figures.append(("Flipped", share(self.success_rate, self._exposed)))
+            figures.append(("Flipped", str(Rate(self.success_rate, self.exposed))))
         if self.accuracy is not None:
             measured = "test sample" if settings["held_out"] else "training sample"
             figures += [
-                ("Clean accuracy", share(self.clean_accuracy, self.test_size)),
-                ("With poison", share(self.accuracy, self.test_size)),
+                ("Clean accuracy", str(Rate(self.clean_accuracy, self.test_size))),
+                ("With poison", str(Rate(self.accuracy, self.test_size))),
                 ("Measured on", counted(self.test_size, measured)),
             ]
             if settings["retrain"] == "last" and self._target_count > 1:
                 flips = self._flips(self.joint_prediction).sum()
                 figures.append(("All at once", f"{flips} flip; accuracy {self.joint_accuracy:.1%}"))
+        before, after = self.base_distance.mean(), self.distance.mean()
+        distances = f"{before:.3g} for the bases, {after:.3g} for the poison"
         return [
             *figures,
-            (
-                "Feature distance",
-                f"{self.base_distance.mean():.3g} for the bases, {self.distance.mean():.3g} for "
-                f"the poison, at {settings['features']}",
-            ),
+            ("Feature distance", f"{distances}, at {settings['features']}"),
             ("Change to bases", f"at most {self.size.max():.4g} in {settings['norm']}"),
-            ("Cost", str(self.cost)),
         ]
 
-    def without_examples(self) -> Self:
-        return keeping(
-            self,
-            *("y", "history", "target_index", "base_distance", "distance", "size"),
-            *("clean_prediction", "prediction", "joint_prediction", "learned"),
-            *("clean_accuracy", "accuracies", "joint_accuracy", "test_size"),
-        )
+    @property
+    def terms(self) -> Terms:
+        return Terms("poisoning", targeted=True, white_box=True)
+
+    def json_figures(self) -> dict[str, Any]:
+        names = ("clean_accuracy", "distance", "clean_prediction", "prediction", "joint_accuracy")
+        return {name: getattr(self, name) for name in names}
+
+    def page_parts(self) -> PageParts:
+        return PageParts(self.plot)
 
     def plot(self, count: int = 5) -> Figure:
         """Base, poison and target for up to `count` poisons, and their places in feature space."""
-        require_examples(self, "the plot")
+        self.require_examples("the plot")
         checks.integer("count", count)
         rows = np.unique(np.linspace(0, len(self.x) - 1, count).round().astype(int))
         aims = self.target_index[rows]
-        shown = [as_array(x) for x in (self.bases[rows], self.x[rows], self.targets[aims])]
+        axis = self.settings["channel_axis"]  # within a sample
+        layout = ImageLayout.of(self.x.shape[1:], None if axis is None else axis + 1)
+        pictures = gallery.pictures(layout, self.bases[rows], self.x[rows], self.targets[aims])
         titles, captions = [], []
         if self.y is not None:
             titles = [f"labelled {label}" for label in as_array(self.y)[rows]]
         if self.prediction is not None:
             changes = zip(self.clean_prediction[aims], self.prediction[aims], strict=True)
             captions = [f"{before} \N{RIGHTWARDS ARROW} {after}" for before, after in changes]
-        columns = [list(samples) for samples in zip(*shown, strict=True)]
-        return draw(columns, titles, captions, self.places, self.settings["channel_axis"])
+        width = 1.2 * len(rows) + 0.4
+        figure = blank_figure(width + 5, 4.3)
+        ((left, right),) = figure.subfigures(1, 2, squeeze=False, width_ratios=[width, 5])
+        named = dict(zip(("base", "poison", "target"), pictures, strict=True))
+        gallery.draw_gallery(left, named, titles, captions)
+        draw_places(open_axes(right.subplots()), self.places)
+        return figure
 
     @property
     def _target_count(self) -> int:
@@ -157,7 +164,8 @@ class Collision(Outcome):
         return as_array(self.y).reshape(self._target_count, -1)
 
     @property
-    def _exposed(self) -> int:
+    def exposed(self) -> int:
+        """How many targets do not get their poison's label without it."""
         return int((self._labels != self.clean_prediction[:, None]).any(1).sum())
 
     def _flips(self, prediction: np.ndarray) -> np.ndarray:

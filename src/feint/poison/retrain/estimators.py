@@ -9,7 +9,6 @@ import numpy as np
 import sklearn
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.pipeline import Pipeline
 
 from feint import __version__
 from feint.core.eval_mode import seeded
@@ -21,15 +20,6 @@ _UNCONVERGED = Finding(
     "The estimator stops before it converges, and the attack's gradients assume that it does, so a "
     "stronger attack may exist. Scale the features or raise max_iter.",
 )
-
-
-def unpack(estimator: Any) -> tuple[list[Any], Any]:
-    """A pipeline's transformers, and its last step. A bare estimator has no transformers."""
-    if not isinstance(estimator, Pipeline):
-        return [], estimator
-    *steps, last = (step for _, step in estimator.steps)
-    inner, last = unpack(last)
-    return [step for step in steps if step not in (None, "passthrough")] + inner, last
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,8 +12,10 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 from torch.nn import functional
 
+from feint.core import checks
 from feint.core.arrays import Data
 from feint.core.eval_mode import seeded
+from feint.core.progress import Progress
 from feint.errors import InputError
 from feint.poison.features import Features
 from feint.poison.retrain.estimators import searching
@@ -34,106 +36,134 @@ class Examples:
         return Examples(self.x[rows], self.classes[rows])
 
 
+class Linear(NamedTuple):
+    """A row of weights and a bias for each class, in float64 on the CPU."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def predict(self, features: Tensor) -> Tensor:
+        return functional.linear(features.cpu().double(), self.weight, self.bias).argmax(1)
+
+
 class LastLayer:
     """Fits the last layer alone, as a nearly unregularised logistic regression.
 
     Features are computed once, so that each target can have a retraining of its own.
+
+    Attributes:
+        clean: The layer without poison.
     """
 
     def __init__(self, features: Features, train: Examples, class_count: int, seed: int) -> None:
         self._features, self._seed, self._class_count = features, seed, class_count
-        self._head: Any = features.model.get_submodule(features.head) if features.head else None
-        if self._head is not None and not features.head_is_plain(train.x[:2]):
+        if features.head is not None and not features.head_is_plain(train.x[:2]):
             raise InputError(
                 f"The last layer, {features.head!r}, is no plain linear map of one feature vector, "
                 'so it cannot be refitted as a logistic regression. Pass retrain="all".'
             )
         self.train_features = features.penultimate(train.x)
         rows = self.train_features.cpu().double().numpy()
-        biased = self._head is None or self._head.bias is not None
-        self._centre = rows.mean(0) * biased
+        biased = not features.head or features.model.get_submodule(features.head).bias is not None
+        self._centre = rows.mean(0) if biased else np.zeros(rows.shape[1])
         self._scale = np.linalg.norm(rows - self._centre) / math.sqrt(len(rows)) or 1.0
         self._rows, self._classes = (rows - self._centre) / self._scale, train.classes.numpy()
-        self._clean = LogisticRegression(
+        self._solver = LogisticRegression(
             C=_C, solver="newton-cg", tol=1e-7, max_iter=200, fit_intercept=biased, warm_start=True
         )
         with searching(seed):
-            self._clean.fit(self._rows, self._classes)
+            self.clean = self._layer(self._solver.fit(self._rows, self._classes))
 
-    def fit(self, poison: Examples | None = None) -> tuple[Tensor, Tensor]:
-        """A row of weights and a bias for each class. The poison comes as its features."""
-        fitted = self._clean
-        if poison is not None:
-            rows = (poison.x.cpu().double().numpy() - self._centre) / self._scale
-            classes = np.append(self._classes, poison.classes.numpy())
-            with searching(self._seed):
-                fitted = copy.deepcopy(fitted).fit(np.vstack([self._rows, rows]), classes)
+    def fit(self, poison: Examples) -> Linear:
+        """The layer with poison, which comes as its features."""
+        rows = (poison.x.cpu().double().numpy() - self._centre) / self._scale
+        rows, classes = np.vstack([self._rows, rows]), np.append(self._classes, poison.classes)
+        with searching(self._seed):
+            return self._layer(copy.deepcopy(self._solver).fit(rows, classes))
+
+    def _layer(self, fitted: Any) -> Linear:
         weight = np.zeros((self._class_count, len(self._centre)))
-        bias = np.full(self._class_count, _RULED_OUT * fitted.fit_intercept)
+        bias = np.full(self._class_count, _RULED_OUT if fitted.fit_intercept else 0.0)
         found = fitted.coef_ / self._scale
         halves = np.array([-0.5, 0.5]) if len(fitted.classes_) == 2 else np.ones(1)
         weight[fitted.classes_] = halves[:, None] * found
         bias[fitted.classes_] = halves * (fitted.intercept_ - found @ self._centre)
-        return torch.from_numpy(weight), torch.from_numpy(bias)
+        return Linear(torch.from_numpy(weight), torch.from_numpy(bias))
 
-    def install(self, weight: Tensor, bias: Tensor) -> nn.Module:
+    def install(self, layer: Linear) -> nn.Module:
         """A copy of the model that ends in this layer."""
-        model, head = copy.deepcopy(self._features.model), nn.Linear(1, 1, device="meta")
-        if self._head is None:
-            head.out_features, head.in_features = weight.shape
-            like = self._features.feed(weight[:0])
-            head.weight, head.bias = (nn.Parameter(part.to(like)) for part in (weight, bias))
+        model, (weight, bias) = copy.deepcopy(self._features.model), layer
+        if self._features.head is None:
+            head = nn.Linear(weight.shape[1], len(weight), device="meta")
+            head.weight, head.bias = (nn.Parameter(self._features.feed(part)) for part in layer)
             return nn.Sequential(model, nn.Flatten(), head).eval()
-        head = model.get_submodule(self._features.head)  # type: ignore
-        if len(head.weight) == 1:
+        own: Any = model.get_submodule(self._features.head)
+        if len(own.weight) == 1:
             weight, bias = weight.diff(dim=0), bias.diff()
-        head.weight.copy_(weight.reshape(head.weight.shape))
-        if head.bias is not None:
-            head.bias.copy_(bias)
+        own.weight.copy_(weight.reshape(own.weight.shape).to(own.weight.dtype))
+        if own.bias is not None:
+            own.bias.copy_(bias.to(own.bias.dtype))
         return model
 
 
-def fine_tune(
-    features: Features,
-    start: nn.Module,
-    sets: list[Examples],
-    epochs: int,
-    learning_rate: float,
-    seed: int,
-    advance: Callable[[float], None],
-) -> nn.Module:
-    """Trains every layer of a copy with Adam, at a rate that falls linearly."""
-    model = trainable(copy.deepcopy(start)).train()
-    classes = torch.cat([examples.classes for examples in sets]).to(features.device)
-    places = [(examples.x, row) for examples in sets for row in range(len(examples.x))]
-    batches = math.ceil(len(places) / _BATCH)
-    optimizer = torch.optim.Adam(model.parameters(), learning_rate)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, epochs * batches)
-    with seeded(seed), torch.enable_grad():
-        for _ in range(epochs):
-            for rows in torch.randperm(len(places)).tensor_split(batches):
-                chosen = (places[row] for row in rows.tolist())
-                batch = torch.cat([features.feed(x[row : row + 1]) for x, row in chosen])
-                optimizer.zero_grad()
+@dataclass(frozen=True)
+class Recipe:
+    """How the victim trains: "last" or "all" layers, or by the user's function (model, x, y)."""
+
+    retrain: str | Callable[..., Any]
+    epochs: int
+    learning_rate: float
+    seed: int
+
+    def __post_init__(self) -> None:
+        checks.integer("epochs", self.epochs)
+        checks.positive("learning_rate", self.learning_rate)
+        if not callable(self.retrain):
+            checks.one_of("retrain", self.retrain, ("last", "all"))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        if self.retrain != "all":
+            return {"retrain": "own" if callable(self.retrain) else self.retrain}
+        epochs, rate = int(self.epochs), float(self.learning_rate)
+        return {"retrain": "all", "epochs": epochs, "learning_rate": rate}
+
+    def train(
+        self, features: Features, start: nn.Module, sets: list[Examples], bar: Progress
+    ) -> nn.Module:
+        """A copy of `start` with every layer trained on all the sets."""
+        model = trainable(copy.deepcopy(start))
+        classes = torch.cat([examples.classes for examples in sets]).to(features.device)
+        with seeded(self.seed), torch.enable_grad():
+            if not callable(self.retrain):
+                return self._fine_tune(features, model.train(), sets, classes, bar).eval()
+            x = torch.cat([features.feed(examples.x) for examples in sets])
+            trained = self.retrain(model, x, classes)
+        return (trained if isinstance(trained, nn.Module) else model).eval()
+
+    def _fine_tune(
+        self,
+        features: Features,
+        model: nn.Module,
+        sets: list[Examples],
+        classes: Tensor,
+        bar: Progress,
+    ) -> nn.Module:
+        """Adam, at a rate that falls linearly."""
+        samples = [part.x[row : row + 1] for part in sets for row in range(len(part.x))]
+        batches = math.ceil(len(samples) / _BATCH)
+        optimizer = torch.optim.Adam(model.parameters(), self.learning_rate)
+        schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, self.epochs * batches)
+        for _ in range(self.epochs):
+            for rows in torch.randperm(len(samples)).tensor_split(batches):
+                batch = torch.cat([features.feed(samples[row]) for row in rows.tolist()])
                 functional.cross_entropy(features.logits(model, batch), classes[rows]).backward()
                 optimizer.step()
+                optimizer.zero_grad()
                 schedule.step()
-                advance(1 / (epochs * batches))
-    optimizer.zero_grad()
-    features.gradients += epochs * len(places)
-    return model.eval()
-
-
-def with_own_loop(
-    loop: Callable[..., Any], features: Features, start: nn.Module, sets: list[Examples], seed: int
-) -> nn.Module:
-    """Hands a copy of the model and all the samples to the user's training function."""
-    model = trainable(copy.deepcopy(start))
-    x = torch.cat([features.feed(examples.x) for examples in sets])
-    classes = torch.cat([examples.classes for examples in sets]).to(x.device)
-    with seeded(seed), torch.enable_grad():
-        trained = loop(model, x, classes)
-    return (trained if isinstance(trained, nn.Module) else model).eval()
+                bar.advance(1 / (self.epochs * batches))
+        features.gradients += self.epochs * len(samples)
+        return model
 
 
 def trainable(model: nn.Module) -> nn.Module:

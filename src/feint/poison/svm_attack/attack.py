@@ -11,16 +11,17 @@ from sklearn.svm import SVC, LinearSVC
 from feint.core import checks
 from feint.core.findings import Finding
 from feint.core.locking import synchronized
+from feint.core.outcome import Cost
 from feint.core.progress import Progress
 from feint.errors import InputError
+from feint.models.estimators.pipeline import split_pipeline
 from feint.poison.implicit import TrainingObjective, unsupported
-from feint.poison.retrain.estimators import Retrainer, searching, unpack
+from feint.poison.retrain.estimators import Retrainer, searching
 from feint.poison.svm_attack.ascent import Bounds, Climb, ascend, start_signs
 from feint.poison.svm_attack.loss import Labelled, ValidationLoss
 from feint.poison.svm_attack.outcome import PoisonedSVM
 from feint.poison.svm_attack.solvers import KERNELS
 from feint.poison.tables import Table, flat_labels, labels_like, pair
-from feint.search.result import Cost
 from feint.threats.norms import Linf, Pixels
 from feint.threats.tabular.columns import Columns
 
@@ -82,7 +83,7 @@ def svm(
     ((1, 64), True)
     """
     began = time.monotonic()
-    _check_learner(unpack(estimator)[1])
+    _check_learner(split_pipeline(estimator)[1])
     table = Table.of(pair("train", train)[0], "train")
     if starts is None:
         starts = 8 if len(table.values) <= 1000 else 4
@@ -141,7 +142,7 @@ def svm(
         held_out=test is not None,
         **plane,
         findings=findings,
-        cost=Cost(loss.fits + retrainer.fits, loss.gradients, time.monotonic() - began),
+        cost=Cost(0, loss.gradients, time.monotonic() - began, loss.fits + retrainer.fits),
         settings=retrainer.settings(**options, domain=bounds.as_json()),
     )
 
@@ -249,5 +250,5 @@ def _plane(
         "clean_boundary": over(*view, lambda x: clean.decision_function(table.feed(x))),
         "boundary": over(*view, lambda x: model.decision_function(table.feed(x))),
         "train_x": train.x,
-        "train_y": train.labels(unpack(clean)[1].classes_),
+        "train_y": train.labels(split_pipeline(clean)[1].classes_),
     }

@@ -11,8 +11,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from feint.errors import InputError
+from feint.models.estimators.pipeline import split_pipeline
 from feint.poison.implicit import row_costs
-from feint.poison.retrain.estimators import unpack
 from feint.poison.svm_attack.solvers import DualSVM, PrimalSVM
 from feint.poison.tables import Table
 
@@ -53,7 +53,7 @@ class ValidationLoss:
     def __init__(
         self, clean: Any, table: Table, train: Labelled, validation: Labelled, points: int
     ) -> None:
-        steps, self._learner = unpack(clean)
+        steps, self._learner = split_pipeline(clean)
         self._table, self._validation, self._count = table, validation, len(train.x) + points
         self._signs, self._poison = train.signs, slice(len(train.x), self._count)
         self._x = np.vstack([train.x, np.zeros((points, train.x.shape[1])), validation.x])

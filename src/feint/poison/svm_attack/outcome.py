@@ -1,7 +1,7 @@
 """What poisoning an SVM gives back."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,12 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from feint.core.arrays import Data, as_array
-from feint.core.findings import Finding
-from feint.core.outcome import Outcome
-from feint.core.plotting import BLUE, GREY, ORANGE
-from feint.poison.display import counted, plain, share, side_by_side
-from feint.search.privacy import keeping
-from feint.search.result import Cost
+from feint.core.intervals import Rate
+from feint.core.outcome import Outcome, PageParts, Terms, stored
+from feint.core.plotting import BLUE, GREY, ORANGE, literal
+from feint.poison.display import counted, side_by_side
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -33,28 +31,26 @@ class PoisonedSVM(Outcome):
         surface: With two features, the validation loss for each place of the first point.
         clean_boundary, boundary: With two features, the scores without and with the poison.
         train_x, train_y: With two features, the clean training set.
-        cost: `forwards` counts retrainings.
     """
 
-    x: Data
-    y: Any
-    history: pd.DataFrame
+    kind = "poisoned SVM"
+
+    x: Data = stored("x")
+    y: Any = stored("y", shareable=True)
+    history: pd.DataFrame = stored("history", shareable=True)
     model: Any = None
-    clean_error: float
-    error: float
-    flip_errors: np.ndarray
-    train_size: int
-    test_size: int
-    held_out: bool
-    path: np.ndarray | None = None
-    surface: pd.DataFrame | None = None
-    clean_boundary: pd.DataFrame | None = None
-    boundary: pd.DataFrame | None = None
-    train_x: np.ndarray | None = None
-    train_y: np.ndarray | None = None
-    findings: list[Finding]
-    cost: Cost
-    settings: dict[str, Any]
+    clean_error: float = stored("clean_error", shareable=True)
+    error: float = stored("error", shareable=True)
+    flip_errors: np.ndarray = stored("flip_errors", shareable=True)
+    train_size: int = stored("train_size", shareable=True)
+    test_size: int = stored("test_size", shareable=True)
+    held_out: bool = stored("held_out", shareable=True)
+    path: np.ndarray | None = stored("path", default=None)
+    surface: pd.DataFrame | None = stored("surface", default=None)
+    clean_boundary: pd.DataFrame | None = stored("clean_boundary", default=None)
+    boundary: pd.DataFrame | None = stored("boundary", default=None)
+    train_x: np.ndarray | None = stored("train_x", default=None)
+    train_y: np.ndarray | None = stored("train_y", default=None)
 
     @property
     def flip_error(self) -> float:
@@ -70,32 +66,31 @@ class PoisonedSVM(Outcome):
         )
 
     @property
-    def figures(self) -> list[tuple[str, str]]:
-        losses, flips = self.history["loss"], self.flip_errors
+    def key_figures(self) -> list[tuple[str, str]]:
+        first, last = self.history["loss"].iloc[[0, -1]]
+        steps, flips = counted(len(self.history) - 1, "step"), self.flip_errors
+        spread = f"{flips.min():.1%} to {flips.max():.1%} in {len(flips)} draws"
         return [
-            ("Clean error", share(self.clean_error, self.test_size)),
-            ("Poisoned error", share(self.error, self.test_size)),
-            (
-                "Random flips",
-                f"{self.flip_error:.1%} ({flips.min():.1%} to {flips.max():.1%} in "
-                f"{len(flips)} draws)",
-            ),
+            ("Clean error", str(Rate(self.clean_error, self.test_size))),
+            ("Poisoned error", str(Rate(self.error, self.test_size))),
+            ("Random flips", f"{self.flip_error:.1%} ({spread})"),
             ("Measured on", counted(self.test_size, f"{self._measured} sample")),
-            (
-                "Validation loss",
-                f"{losses.iloc[0]:.4g} at the start, {losses.iloc[-1]:.4g} after "
-                f"{counted(len(losses) - 1, 'step')}",
-            ),
-            ("Cost", f"{self.cost.forwards:,} retrainings, {self.cost.seconds:.1f} s"),
+            ("Validation loss", f"{first:.4g} at the start, {last:.4g} after {steps}"),
         ]
 
     @property
     def _measured(self) -> str:
         return "test" if self.held_out else "validation"
 
-    def without_examples(self) -> Self:
-        errors = ("clean_error", "error", "flip_errors")
-        return keeping(self, "y", "history", *errors, "train_size", "test_size", "held_out")
+    @property
+    def terms(self) -> Terms:
+        return Terms("poisoning", "availability", white_box=True)
+
+    def json_figures(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("clean_error", "error", "flip_errors")}
+
+    def page_parts(self) -> PageParts:
+        return PageParts(self.plot)
 
     def plot(self) -> Figure:
         """The loss and error per step. With two features, also the loss surface, the poison's
@@ -126,7 +121,7 @@ class PoisonedSVM(Outcome):
         figure.colorbar(shades, ax=axes, label="loss with the first poison point here")
         for label, colour in zip(np.unique(self.train_y), (BLUE, ORANGE), strict=True):
             rows = self.train_x[self.train_y == label]
-            axes.scatter(rows[:, 0], rows[:, 1], s=9, color=colour, label=plain(f"class {label}"))
+            axes.scatter(rows[:, 0], rows[:, 1], s=9, color=colour, label=literal(f"class {label}"))
             for path in self.path[:, as_array(self.y) == label].swapaxes(0, 1):
                 axes.plot(*path.T, "o-", color=colour, markevery=[0], markerfacecolor="white")
                 axes.plot(*path[-1], "*", color=colour, markersize=15, mec="black", clip_on=False)
@@ -138,5 +133,5 @@ class PoisonedSVM(Outcome):
             axes.contour(scores.columns, scores.index, scores, [0], colors="k", linestyles=style)
             axes.plot([], [], style, color="black", label=name)
         axes.plot([], [], "*", color="white", markersize=11, mec="black", label="poison")
-        axes.set(xlabel=plain(surface.columns.name), ylabel=plain(surface.index.name))
+        axes.set(xlabel=literal(surface.columns.name), ylabel=literal(surface.index.name))
         axes.legend(fontsize=8, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)

@@ -14,15 +14,16 @@ from feint.core import checks
 from feint.core.arrays import as_array
 from feint.core.findings import Finding
 from feint.core.locking import synchronized
+from feint.core.outcome import Cost
 from feint.core.progress import Progress
 from feint.errors import InputError
+from feint.models.estimators.pipeline import split_pipeline
 from feint.poison.implicit import TrainingObjective, weights_of
-from feint.poison.retrain.estimators import Retrainer, searching, unpack
+from feint.poison.retrain.estimators import Retrainer, searching
 from feint.poison.tables import Table, flat_labels
 from feint.poison.teaching.outcome import Teaching
 from feint.poison.teaching.problem import Attempt, TeachingProblem
 from feint.poison.teaching.search import search
-from feint.search.result import Cost
 
 _WEIGHTS, _ENTRIES = 4096, 2**27
 _NOT_WORTH_IT = Finding(
@@ -82,7 +83,7 @@ def teach(
     checks.integer("seed", seed, least=0)
     if tradeoff is not None:
         checks.positive("tradeoff", tradeoff, or_zero=True)
-    transformers, learner = unpack(estimator)
+    transformers, learner = split_pipeline(estimator)
     objective, table = TrainingObjective.of(learner), Table.of(x, "x")
     if [type(step) for step in transformers] not in ([], [StandardScaler]):
         raise InputError(
@@ -92,7 +93,7 @@ def teach(
     labels, responses = _outputs(y, len(table.values), objective, change)
     _check_size(table.values, labels, objective)
     retrainer = Retrainer(estimator, seed)
-    scalers, clean = unpack(retrainer(table.feed(table.values), labels.copy()))
+    scalers, clean = split_pipeline(retrainer(table.feed(table.values), labels.copy()))
     target = _target(weights, intercept, clean, table, objective)
 
     def scaled(values: np.ndarray) -> np.ndarray:
@@ -112,7 +113,7 @@ def teach(
     if responses is not None:
         labels = responses.rounded(path[-1].y.reshape(len(values), -1)).reshape(labels.shape)
     model = retrainer(table.feed(values), labels.copy())
-    path[-1] = problem.judge(scaled(values), labels, unpack(model)[1])
+    path[-1] = problem.judge(scaled(values), labels, split_pipeline(model)[1])
     moves = path[-1].x - problem.x
     if responses is not None:
         moves = np.column_stack([moves, labels - problem.y])
@@ -129,7 +130,7 @@ def teach(
         row_changes=np.linalg.norm(moves, axis=1),
         findings=retrainer.findings + _shortfall(path, tradeoff),
         cost=Cost(
-            problem.retrainer.fits + retrainer.fits, problem.gradients, time.monotonic() - began
+            0, problem.gradients, time.monotonic() - began, problem.retrainer.fits + retrainer.fits
         ),
         settings=retrainer.settings(
             tradeoff=tradeoff and float(tradeoff), change=change, steps=int(steps)

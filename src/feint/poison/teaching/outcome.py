@@ -1,19 +1,16 @@
 """What teaching gives back."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from feint.core.arrays import Data
-from feint.core.findings import Finding
-from feint.core.outcome import Outcome
+from feint.core.outcome import Outcome, PageParts, Terms, stored
 from feint.core.plotting import BLUE, GREY, ORANGE
 from feint.poison.display import counted, side_by_side
-from feint.search.privacy import keeping
-from feint.search.result import Cost
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -28,18 +25,16 @@ class Teaching(Outcome):
         weights: Each weight's `clean`, `target` and `taught` value. A free intercept's target
             is NaN.
         row_changes: How far each row has moved.
-        cost: `forwards` counts retrainings.
     """
 
-    x: Data
-    y: Any
-    history: pd.DataFrame
+    kind = "teaching"
+
+    x: Data = stored("x")
+    y: Any = stored("y")
+    history: pd.DataFrame = stored("history", shareable=True)
     model: Any = None
-    weights: pd.DataFrame
-    row_changes: np.ndarray
-    findings: list[Finding]
-    cost: Cost
-    settings: dict[str, Any]
+    weights: pd.DataFrame = stored("weights", shareable=True)
+    row_changes: np.ndarray = stored("row_changes", shareable=True)
 
     @property
     def distance(self) -> float:
@@ -70,17 +65,23 @@ class Teaching(Outcome):
         )
 
     @property
-    def figures(self) -> list[tuple[str, str]]:
+    def key_figures(self) -> list[tuple[str, str]]:
         rows = self.row_changes
         return [
             ("Distance", f"{self.clean_distance:.4g} before, {self.distance:.4g} after retraining"),
             ("Change", f"{self.change:.4g} in all"),
             ("Change per row", f"{np.median(rows):.3g} in the median, {rows.max():.3g} at most"),
-            ("Cost", f"{self.cost.forwards:,} retrainings, {self.cost.seconds:.1f} s"),
         ]
 
-    def without_examples(self) -> Self:
-        return keeping(self, "history", "weights", "row_changes")
+    @property
+    def terms(self) -> Terms:
+        return Terms("poisoning", targeted=True, white_box=True)
+
+    def json_figures(self) -> dict[str, Any]:
+        return {"weights": self.weights}
+
+    def page_parts(self) -> PageParts:
+        return PageParts(self.plot, plot_shows_samples=False)
 
     def plot(self) -> Figure:
         """The weights before and after, distance against change, and each row's move."""
