@@ -20,8 +20,10 @@ class EvalMode(ExitStack):
 
     def borrow(self, model: nn.Module) -> None:
         layers = [layer for layer in model.modules() if id(layer) not in self.modules]
+        self.modules |= {id(layer): layer for layer in layers}
+        # Frozen TorchScript has no mode, and no buffers.
+        layers = [layer for layer in layers if hasattr(layer, "training")]
         for layer in layers:
-            self.modules[id(layer)] = layer
             self.callback(setattr, layer, "training", layer.training)
             for name, buffer in layer.named_buffers(recurse=False):
                 self.callback(_restore_buffer, layer, name, buffer, buffer.clone())
@@ -29,7 +31,7 @@ class EvalMode(ExitStack):
             return
         if any(layer.training for layer in layers):
             # A module's own `train` may do more than set flags, so it is undone the same way.
-            self.callback(_switch, model, model.training)
+            self.callback(_switch, model, getattr(model, "training", False))
             _switch(model, False)
         for layer in layers:
             layer.training = False
@@ -41,21 +43,22 @@ class EvalMode(ExitStack):
         self.callback(setattr, owner, name, getattr(owner, name))
         setattr(owner, name, value)
 
-    def parameters(self) -> Iterator[Tensor]:
-        for layer in self.modules.values():
-            yield from layer.parameters(recurse=False)
-
     def move(self, model: nn.Module, home: torch.device, device: torch.device) -> None:
         self.callback(model.to, home)
         model.to(device)
 
     @contextmanager
-    def borrowing_whatever_runs(self) -> Iterator[None]:
-        """Borrows the modules that a plain function calls, before they run."""
-        thread = threading.get_ident()
+    def borrowing_whatever_runs(self, seen: dict[int, nn.Module] | None = None) -> Iterator[None]:
+        """Borrows the modules that a plain function calls, before they run.
+
+        Args:
+            seen: Gathers those modules and their parts, by id.
+        """
+        thread, seen = threading.get_ident(), {} if seen is None else seen
 
         def borrow(module: nn.Module, _: Any) -> None:
-            if threading.get_ident() == thread and id(module) not in self.modules:
+            if threading.get_ident() == thread and id(module) not in seen:
+                seen.update((id(layer), layer) for layer in module.modules())
                 self.borrow(module)
 
         with nn.modules.module.register_module_forward_pre_hook(borrow):
@@ -79,15 +82,17 @@ def _restore_buffer(layer: nn.Module, name: str, buffer: Tensor, saved: Tensor) 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seeds the global generators, which a random model draws from, and restores them."""
-    generators = [torch.default_generator]
+    seed, generators = int(seed), [torch.default_generator]
     if torch.cuda.is_initialized():
         generators += torch.cuda.default_generators
+    if torch.backends.mps.is_available():
+        generators.append(torch.mps._get_default_mps_generator())
     with ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         random.seed(seed)
-        np.random.seed(seed)
+        np.random.seed(seed % 2**32)
         for generator in generators:
             undo.callback(generator.set_state, generator.get_state())
-            generator.manual_seed(seed)
+            generator.manual_seed(seed % 2**64)
         yield

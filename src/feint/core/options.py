@@ -1,7 +1,8 @@
 """The keyword options that the public calls share."""
 
 import os
-from dataclasses import dataclass, fields
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
@@ -10,12 +11,16 @@ import torch
 from feint.core import checks
 from feint.errors import InputError
 
-_MAIN_CALLS_ONLY = {"trust", "checkpoint", "ray", "examples"}
+# Groups of options, from which each call declares the ones that it takes
+RUNNING = ("seed", "device", "batch_size", "progress")
+READING = ("outputs", "classes", "threshold", "channel_axis")
+SEARCHING = (*RUNNING, *READING, "target", "precision", "queries", "time_limit")
+EVERY = (*SEARCHING, "trust", "checkpoint", "ray", "examples")
 
 
 @dataclass(frozen=True)
 class Options:
-    """Options of `attack`, `evaluate` and `verify`. The defaults need no tuning.
+    """Options of the public calls, each of which takes some. The defaults need no tuning.
 
     Attributes:
         target: The label to reach: one for all samples, or one each.
@@ -55,14 +60,27 @@ class Options:
     examples: bool = True
 
     @classmethod
-    def of(cls, options: dict[str, Any], *, main_call: bool = False) -> "Options":
-        names = [item.name for item in fields(cls)]
-        for name in () if main_call else options.keys() & _MAIN_CALLS_ONLY:
-            raise InputError(f"The option {name!r} is for feint.evaluate and feint.attack only.")
-        for name in options.keys() - names:
-            hint = ", ".join(get_close_matches(name, names, 1) or names)
-            raise InputError(f"There is no option {name!r}. Did you mean: {hint}?")
-        return cls(**options)
+    def of(
+        cls,
+        given: Mapping[str, Any],
+        takes: Collection[str] = SEARCHING,
+        call: str = "This call",
+        *,
+        main_call: bool = False,
+    ) -> "Options":
+        """The options of a call that `takes` only some.
+
+        >>> Options.of({"ray": "local"}, ("seed", "device"), "substitute")
+        Traceback (most recent call last):
+        feint.errors.InputError: substitute has no option 'ray'; it takes seed, device.
+        """
+        takes = EVERY if main_call else takes
+        for name in given:
+            if name not in takes:
+                near = [] if name in EVERY else get_close_matches(name, takes, 1)
+                hint = f". Did you mean: {near[0]}?" if near else f"; it takes {', '.join(takes)}."
+                raise InputError(f"{call} has no option {name!r}{hint}")
+        return cls(**given)
 
     def __post_init__(self) -> None:
         checks.integer("seed", self.seed, least=0)

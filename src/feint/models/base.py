@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from feint.core.findings import Finding
 from feint.models.batching import Batches
 from feint.models.outputs import OutputFormat
 
@@ -31,19 +32,18 @@ class Model(ABC):
     may use a faster copy.
 
     Attributes:
-        offers: Some of `"labels"`, `"scores"`, `"gradients"` and `"structure"`. It is final
-            once the model has answered. A model that offers gradients may still mask them.
+        offers: Some of `"labels"`, `"scores"`, `"gradients"` and `"structure"`. A model that
+            offers gradients may still mask them.
         dtype: The precision of searches.
         rounding: The relative rounding error of the model's own arithmetic.
+        first_answer: Its answer about the samples that it was connected with.
         classes: The model's own labels, if it has any.
-        proves: Whether what is proven of its `structure` is true of the model.
-        steady: Whether a prediction is the same in any batch, however near the boundary.
-        has_islands: Whether its kind of model gives a class many small, separate regions.
-        answers_alone: Whether it was found to need one call for each sample.
-        calls: How many calls of the user's model one pass takes.
-        may_be_random: False only for a kind of model that is known not to be.
-        notes: What users should know about how the model was read, in sentences.
+        notes: What users should know about how the model was read.
         libraries: The packages besides PyTorch whose versions a result depends on.
+        calls: How many calls of the user's model one pass takes.
+        steady: Whether a prediction is the same in any batch, however near the boundary.
+        may_be_random: False only for a kind of model that is known not to be.
+        may_be_cut: Whether gradients pass through the user's own code, which may cut them.
     """
 
     offers: frozenset[str]
@@ -51,40 +51,51 @@ class Model(ABC):
     device: torch.device
     dtype: torch.dtype
     rounding: float
+    first_answer: Answer
     _in_batches: Batches
 
     classes: np.ndarray | None = None
-    structure: Any = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Finding, ...] = ()
     libraries: tuple[str, ...] = ()
     calls = 1
     forwards = gradients = 0
+    steady = may_be_cut = False
     may_be_random = True
-    proves = steady = unsquashed = has_islands = answers_alone = False
+
+    # Bridges, until their readers have moved.
+    structure: Any = None
+    proves = has_islands = answers_alone = is_locked = is_wide = False
+
+    @property
+    def unsquashed(self) -> bool:
+        return self.output_format.unsquashed
+
+    def expect(self, labels: Sequence[Any], listed: bool) -> None:
+        self.begin_block()
 
     @property
     def batch_size(self) -> int:
         return self._in_batches.size
 
     @property
-    def is_locked(self) -> bool:
-        """Whether weights were made under inference_mode, so that only a copy has gradients."""
-        return False
-
-    @property
     def has_half_copy(self) -> bool:
         return False
 
     @property
-    def is_wide(self) -> bool:
-        """Whether a pass costs enough arithmetic for half precision to pay."""
-        return False
+    def settings(self) -> dict[str, Any]:
+        """How the model was run and read, for an outcome to record."""
+        outputs = "probabilities" if self.output_format.probabilities else "logits"
+        threshold = self.output_format.threshold
+        return {
+            "device": str(self.device),
+            "batch_size": int(self.batch_size),
+            "precision": "fast" if self.has_half_copy else "full",
+            "outputs": outputs if "scores" in self.offers else "labels",
+            "threshold": threshold and float(threshold),
+        }
 
     @abstractmethod
     def answer(self, points: Tensor) -> Answer: ...
-
-    def scores(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        return self.answer(points)[:2]
 
     @abstractmethod
     def logits(self, points: Tensor, *, half: bool = False) -> Tensor: ...
@@ -95,16 +106,26 @@ class Model(ABC):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Logits, losses, and the losses' gradients: finite, and 0 where there is none."""
 
-    def tune(self, points: Tensor, expected: Tensor, *, half: bool) -> None:  # noqa: B027
-        """Makes the fastest copies that give the `expected` logits. It is fine if none does."""
+    def tune(self, points: Tensor, expected: Tensor, *, half: bool | None) -> None:  # noqa: B027
+        """Makes the fastest copies that give the `expected` logits. It is fine if none does.
 
-    def expect(self, labels: Sequence[Any], listed: bool) -> None:  # noqa: B027
-        """Begins a block. A model that gives only labels learns here which ones to expect."""
+        Args:
+            half: Whether to make one in half precision too. `None` does where that pays.
+        """
+
+    def begin_block(self) -> None:
+        """Lets logits gain a column for each label that the model has shown since the last one."""
+        self.output_format.begin_block()
 
 
 def differentiate(
-    logits_of: Callable[[Tensor], Tensor], batch: Tensor, loss: Loss, place: slice
+    logits_of: Callable[[Tensor], Tensor],
+    batch: Tensor,
+    loss: Loss,
+    place: slice,
+    backward: Callable[[Tensor, Tensor], Tensor] | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
+    """One batch's logits, losses and gradients. `backward` takes the total loss and the input."""
     leaf = batch.detach().requires_grad_()
     with torch.enable_grad():
         logits = logits_of(leaf)
@@ -112,5 +133,8 @@ def differentiate(
         total = losses.sum()
     if not total.requires_grad:
         return logits, losses, torch.zeros_like(batch)
-    (slope,) = torch.autograd.grad(total, leaf, materialize_grads=True)
-    return logits.detach(), losses.detach(), slope.detach()
+    return logits.detach(), losses.detach(), (backward or input_gradient)(total, leaf)
+
+
+def input_gradient(total: Tensor, leaf: Tensor) -> Tensor:
+    return torch.autograd.grad(total, leaf, materialize_grads=True)[0].detach()

@@ -1,18 +1,86 @@
 """Which objects are models, and the adapter for each."""
 
+import inspect
 import os
 from collections.abc import Mapping
 from typing import Any
 
-from torch import nn
+from torch import Tensor, fx, nn
 
+from feint.core.arrays import Data, is_sparse, samples
+from feint.core.call import Call
 from feint.core.eval_mode import EvalMode
 from feint.core.options import Options
 from feint.errors import InputError
-from feint.models.base import Model
+from feint.models.base import Answer, Model
+from feint.models.caller import Caller, InputFormat, as_points
 from feint.models.estimators import Estimator, UnpackedPipeline, is_estimator
+from feint.models.external import External
+from feint.models.first_call import ONE_INPUT
+from feint.models.labels import Expected
 from feint.models.network import Network
+from feint.threats.norms import Linf
 from feint.threats.space import Space
+from feint.threats.tabular.space import space_for
+
+
+def connect(
+    model: Any,
+    sample: Data,
+    call: Call,
+    *,
+    labels: Expected = ((), False),
+    options: Options | None = None,
+) -> Model:
+    """Asks a model of any kind about a batch, once, and gives its finished adapter.
+
+    The adapter takes flattened points, as from `as_points`, and serves until the call ends.
+
+    Args:
+        sample: A tensor or array in the shape that the model takes. uint8 is divided by 255.
+        labels: What a model that gives only labels is expected to give.
+        options: This model's options, if they are not the call's.
+
+    >>> import torch
+    >>> with Call() as call:
+    ...     model = connect(nn.Softmax(1), torch.tensor([[0.0, 2.0]]), call)
+    >>> model.first_answer.logits, model.output_format.probabilities
+    (tensor([[0., 2.]]), True)
+    """
+    model, sample = recognise(model), samples(sample)
+    if isinstance(model, UnpackedPipeline) or is_sparse(sample):
+        space = space_for(sample, Linf(domain=None), None)
+        points = as_points(space.rows(space.x, slice(0, len(space))))
+        return connect_in(model, space, points, call, labels=labels, options=options)
+    inputs = InputFormat.of(sample)
+    return Network(model, inputs, as_points(sample), call, options or call.options, labels)
+
+
+def connect_in(
+    model: Any,
+    space: Space,
+    points: Tensor,
+    call: Call,
+    *,
+    labels: Expected = ((), False),
+    options: Options | None = None,
+) -> Model:
+    """As `connect`, with some points of a space, which may be a table's."""
+    model, options = recognise(model), options or call.options
+    if isinstance(model, UnpackedPipeline):
+        estimator = _estimator(model, space, options)
+        estimator.first_answer = estimator.answer(points)
+        return estimator
+    if isinstance(model, nn.Module):
+        _check_numbers(space)
+    return Network(model, InputFormat.of_space(space), points, call, options, labels)
+
+
+def _estimator(parts: UnpackedPipeline, space: Space, options: Options) -> Estimator:
+    estimator = Estimator(parts, space, options)
+    if isinstance(parts.whole, External):
+        estimator.notes += parts.whole.notes
+    return estimator
 
 
 def recognise(model: Any) -> Any:
@@ -35,13 +103,66 @@ def recognise(model: Any) -> Any:
             "model must be a torch.nn.Module, a fitted classifier with a predict method, or a "
             f"function from a batch to scores or labels, not a {type(model).__name__}."
         )
+    if _needs_several_inputs(model):
+        raise InputError(ONE_INPUT)
     return model
 
 
+def _needs_several_inputs(model: Any) -> bool:
+    if isinstance(model, nn.Module):
+        # A hook or a module's own `__call__` may supply the others. Those of a graph only check.
+        supplied = model._forward_pre_hooks or type(model).__call__ is not nn.Module.__call__
+        if supplied and not isinstance(model, fx.GraphModule):
+            return False
+        model = getattr(model, "forward", None)
+    try:
+        parameters = inspect.signature(model, follow_wrapped=False).parameters.values()
+    except (TypeError, ValueError):  # Built-in functions and TorchScript have no signature.
+        return False
+    named = [one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+    return sum(one.default is one.empty for one in named) > 1
+
+
+def _check_numbers(space: Space) -> None:
+    if space.table and space.table.codes:
+        name = space.table.columns[next(iter(space.table.codes))].name
+        raise InputError(
+            f"A PyTorch module takes numbers, and column {name!r} holds none. Encode it, with "
+            "feint.Columns.of(x, one_hot=...) as the domain, or pass a function of the frame."
+        )
+
+
 def adapt(model: Any, space: Space, loan: EvalMode, options: Options) -> Model:
+    """A bridge, until its callers use `connect`."""
     model = recognise(model)
     if isinstance(model, UnpackedPipeline):
-        estimator = Estimator(model, space, options)
-        estimator.notes += getattr(model.whole, "feint_notes", ())
-        return estimator
-    return Network(model, space, loan, options)
+        return _estimator(model, space, options)
+    if isinstance(model, nn.Module):
+        _check_numbers(space)
+    call = Call(options)
+    call.eval_mode = loan
+    loan.callback(call._float32.restore)
+    return _Unconnected(model, InputFormat.of_space(space), call)
+
+
+class _Unconnected(Network):
+    def __init__(self, model: Any, inputs: InputFormat, call: Call) -> None:
+        import torch
+
+        self._waiting: Any = (model, inputs, call, ((), False))
+        caller = Caller.of(model, inputs, call, call.options.device)
+        self.device, self.dtype = caller.device, torch.promote_types(caller.floats, torch.float32)
+        self.dtype = torch.float64 if inputs.is_table else self.dtype
+
+    def expect(self, labels: Any, listed: bool) -> None:
+        if self._waiting:
+            self._waiting = (*self._waiting[:3], (labels, listed))
+        else:
+            self.begin_block()
+
+    def answer(self, points: Tensor) -> Answer:
+        if not self._waiting:
+            return super().answer(points)
+        (model, inputs, call, labels), self._waiting = self._waiting, None
+        super().__init__(model, inputs, points, call, call.options, labels)
+        return self.first_answer

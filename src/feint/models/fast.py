@@ -63,7 +63,7 @@ def frozen_copy(model: nn.Module) -> nn.Module:
         parameter.requires_grad_(False).grad = None
     for layer in clone.modules():
         if isinstance(layer, ExternalModule):
-            layer.searching = True
+            layer.use_stand_in()
     return clone
 
 

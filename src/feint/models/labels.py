@@ -11,6 +11,9 @@ from feint.core.arrays import as_array
 from feint.errors import InputError
 from feint.models.outputs import OutputFormat
 
+# The labels that the user has mentioned, and whether those are all the classes, in order
+Expected = tuple[Sequence[Any], bool]
+
 
 def are_labels(output: Any, count: int, expected: Sequence[Any]) -> bool:
     """Whether a model's output is one label per sample, and no score."""
@@ -65,8 +68,9 @@ class LabelFormat(OutputFormat):
             self._by_position = True
         else:
             raise InputError(
-                f"The model gives labels such as {label!r}, but y holds ones such as {known!r}. "
-                "Use the model's own labels, or name its classes in order with classes=[...]."
+                f"The model gives labels such as {label!r}, but y holds ones such as {known!r}.",
+                cure="Use the model's own labels, or name its classes in order with "
+                "`classes=[...]`.",
             )
 
     def predict(self, scores: Tensor) -> Tensor:

@@ -1,128 +1,179 @@
 """The adapter for PyTorch modules and plain functions."""
 
 import math
-import re
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from feint.core.arrays import is_sparse
-from feint.core.eval_mode import EvalMode, seeded
+from feint.core.call import Call
+from feint.core.findings import Finding
 from feint.core.options import Options
 from feint.errors import InputError
 from feint.models import fast
 from feint.models.backward.bpda import BPDA
 from feint.models.backward.smoothing import for_scripts
-from feint.models.base import Answer, Loss, Model, Modes, differentiate
+from feint.models.base import Answer, Loss, Model, Modes, differentiate, input_gradient
 from feint.models.batching import Batches, is_out_of_memory
+from feint.models.caller import Caller, InputFormat, modules_in
+from feint.models.copies import Copies, error_share, has_batch_norms
 from feint.models.external import ExternalModule
-from feint.models.labels import LabelFormat, are_labels
-from feint.models.outputs import as_scores, infer_format, unwrap
+from feint.models.first_call import FirstCall, first_call
+from feint.models.labels import Expected, LabelFormat, are_labels
+from feint.models.outputs import OutputFormat, infer_format
+from feint.models.reentrant import gradient_through_blocks, has_reentrant_blocks
 from feint.models.watch import Watch
-from feint.threats.space import Space
-from feint.threats.tabular.frames import is_frame
 
 _FIRST_BATCH = 4
-_MISFIT = re.compile("shape|size|dimension|channels|dtype", re.IGNORECASE)
 # Under this cap on queries, no passes can be spared to check that samples do not mix.
 _FEW_QUERIES = 20
-_NEEDS_A_BATCH = (
-    "The model normalises by the statistics of its batch, so its samples affect each other, and "
-    "even batch_size=1 cannot judge one alone. Give its batch norms running statistics "
-    "(track_running_stats=True), and save or export it in eval mode."
+# Half precision pays from this many values in a sample's widest activation.
+_WIDE = 2**14
+
+ONE_AT_A_TIME = Finding(
+    "one_sample_at_a_time",
+    "The model fails on a batch, so Feint called it on one sample at a time, which is slow.",
 )
-
-
-@dataclass(frozen=True)
-class _Route:
-    """One way to call the model: itself or a copy, and what it is fed."""
-
-    call: Callable[[Any], Any]
-    dtype: torch.dtype
-    numpy: bool = False
+TAKES_INTEGERS = Finding(
+    "integer_inputs",
+    "The model takes only integers, so it has no gradient. Feint treats them as quantities: to "
+    "let an attacker swap any token for any other, use feint.L0.",
+)
+_WITHOUT_GRADIENTS = "Use attacks.Square(), or leave the method out."
 
 
 class Network(Model):
-    """Calls a module or a function, and learns from its first outputs how to read them.
+    """Calls a module or a function. It is made by asking that about some points.
 
     Attributes:
+        caller: How the user's own model is called.
+        copies: The faster copies that searches use, and why others were refused.
         ending: The step that made its first outputs, if that could be seen.
         last_layer: Its last linear or squashing step that could be seen, whatever came after it.
     """
 
-    ending: str | None = None
-    last_layer: str | None = None
+    may_be_cut = True
 
-    def __init__(self, model: Any, space: Space, loan: EvalMode, options: Options) -> None:
-        self.model, self.shape, self._loan, self._space = model, space.shape, loan, space
-        self._options, device, batch_size = options, options.device, options.batch_size
-        if options.queries is not None and options.queries < _FEW_QUERIES:
-            batch_size = 1
+    def __init__(
+        self,
+        model: Any,
+        inputs: InputFormat,
+        points: Tensor,
+        call: Call,
+        options: Options,
+        labels: Expected,
+    ) -> None:
+        self.options, self._call, self.copies = options, call, Copies()
+        self._reentrant: bool | None = None  # It shows only in a gradient's graph.
+        few_queries = options.queries is not None and options.queries < _FEW_QUERIES
+        wanted_batch = 1 if few_queries else options.batch_size
+        opening = points[: min(wanted_batch or _FIRST_BATCH, _FIRST_BATCH)]
+
+        likeliest = Caller.of(model, inputs, call, options.device)
+        call.use(likeliest.device)
+        self._modules = {id(module): module for module in modules_in(model)}
+        with call.eval_mode.borrowing_whatever_runs(self._modules):
+            first = first_call(likeliest, opening, self._modules.values(), options.queries is None)
+        self.is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in self.modules)
+        self._adopt(first)
+        call.use(self.device)
+        fast.keep_freed_memory(self.device)
+
+        size = wanted_batch or fast.fastest_batch(self.device, self._widest, self._weight_count())
+        size = first.count if first.count < len(opening) else size  # No more would go in.
+        self._in_batches = self._in_query_batches = Batches(min(size, self.caller.batch or size))
+        self.first_answer = self._learn_to_read(first, points, labels)
+        self.forwards = len(points)
+        if isinstance(model, nn.Module) and any(w.is_inference() for w in model.parameters()):
+            # Autograd refuses weights that were made under inference_mode.
+            self.copies.add_plain(self.caller)
+
+    def _adopt(self, first: FirstCall) -> None:
+        """Takes what the first call showed, and what parts from files say of themselves."""
+        self.caller = caller = first.caller
+        self.device = caller.device
+        self.dtype = torch.promote_types(caller.floats, torch.float32)
+        if caller.inputs.is_table and self.device.type != "mps":
+            self.dtype = torch.float64  # Columns can differ in size by more than float32 spans.
+        self.rounding = torch.finfo(caller.floats).eps
         self.offers = frozenset(["labels", "scores", "gradients"])
-        self._labels: LabelFormat | None = None
-        self._expected: tuple[Sequence[Any], bool] = ((), False)
-        self._wanted_batch = batch_size
-        self._in_batches = Batches(min(batch_size or _FIRST_BATCH, _FIRST_BATCH))
-        self._in_query_batches = self._in_batches
+        self.ending, self.last_layer = first.watch.ending(first.output)[0], first.watch.last_layer
+        seen = first.watch.widest // (caller.batch or first.count)
+        self._widest = seen or 32 * math.prod(caller.inputs.shape)
+        self.is_wide = self._widest >= _WIDE
+        if caller.batch == 1:
+            self._note(ONE_AT_A_TIME)
+        if isinstance(caller.model, nn.Module) and not caller.dtype.is_floating_point:
+            self.offers -= {"gradients"}
+            self._note(TAKES_INTEGERS)
+        for part in self.modules:
+            if isinstance(part, ExternalModule):
+                self._note(*part.notes)
+                self.libraries += part.libraries
+                self._widest = part.widest or self._widest
+                self.is_wide = self._widest >= _WIDE
+                self.rounding = max(self.rounding, part.rounding)
+                if not part.has_gradients:
+                    self.offers -= {"gradients"}
 
-        as_floats = space.dtype if space.dtype.is_floating_point else torch.float32
-        self.device = space.x.device if isinstance(space.x, Tensor) else torch.device("cpu")
-        if isinstance(model, nn.Module):
-            _check_numbers(space)
-            loan.borrow(model)
-            state = chain(model.parameters(), model.buffers())
-            weights = next((tensor for tensor in state if tensor.is_floating_point()), None)
-            self._own = _Route(model, as_floats if weights is None else weights.dtype)
-            self.device = self.device if weights is None else weights.device
-            if device is not None and device != self.device:
-                loan.move(model, self.device, device)
+    def _weight_count(self) -> int:
+        return sum(weight.numel() for weight in self._weights())
+
+    def _weights(self) -> Iterator[Tensor]:
+        for module in self.modules:
+            yield from module.parameters(recurse=False)
+
+    def _learn_to_read(self, first: FirstCall, points: Tensor, labels: Expected) -> Answer:
+        """Settles `output_format` from the outputs for all the points."""
+        outputs, threshold = self.options.outputs, self.options.threshold
+        unstated = outputs is None and self.ending is None
+        if outputs == "labels" or (unstated and are_labels(first.output, first.count, labels[0])):
+            if threshold is not None:
+                raise InputError("threshold is a probability, and the model gives only labels.")
+            self.offers, self.steady = frozenset(["labels"]), True
+            self.output_format = LabelFormat(*labels)
         else:
-            dtype = as_floats if space.levels > 1 else space.dtype
-            self._own = _Route(model, dtype, numpy=not isinstance(space.x, Tensor))
-            if isinstance(owner := getattr(model, "__self__", None), nn.Module):
-                loan.borrow(owner)
-        self.device = device or self.device
-        if self.device.type == "cuda":
-            loan.set(torch.backends.cudnn, "deterministic", True)
-        self._floats = self._own.dtype if self._own.dtype.is_floating_point else as_floats
-        self.dtype = torch.promote_types(self._floats, torch.float32)
-        # A table's columns can differ in size by more than float32 spans.
-        self.dtype = torch.float64 if space.table else self.dtype
-        self.rounding = max(torch.finfo(self._floats).eps, torch.finfo(self.dtype).eps)
+            self.output_format = OutputFormat(probabilities=False, columns=0)
+        squashes = self.ending not in (None, "linear")
 
-        self._copy: _Route | None = None
-        self._half_copy: _Route | None = None
-        self._widest = 32 * math.prod(self.shape)
-        self._known = self.is_scripted = False
+        def both(output: Any, count: int, watch: Watch | None) -> list[Tensor]:
+            scores, source = self._read(output, count, watch)
+            return [scores, scores if source is None else source] if squashes else [scores]
 
-    @property
-    def is_locked(self) -> bool:
-        return any(weight.is_inference() for weight in self._loan.parameters())
+        def run(batch: Tensor, _: slice) -> list[Tensor]:
+            watch = Watch() if squashes else None
+            return both(self._output(self.caller, batch, [], watch), len(batch), watch)
 
-    @property
-    def has_half_copy(self) -> bool:
-        return self._half_copy is not None
+        found = self._with_the_rest(both(first.output, first.count, first.watch), points, run)
+        if "scores" in self.offers:
+            self.output_format = infer_format(found[0], self.ending, outputs, threshold)
+            if squashes:
+                self.output_format = self.output_format.looking_behind(*found)
+        return self._answer(*found)
 
-    @property
-    def is_wide(self) -> bool:
-        return self._widest >= 2**14
-
-    @property
-    def outputs_are_stated(self) -> bool:
-        return self._options.outputs is not None or self._options.threshold is not None
+    def _with_the_rest(
+        self, found: list[Tensor], points: Tensor, run: Callable[[Tensor, slice], list[Tensor]]
+    ) -> list[Tensor]:
+        if len(found[0]) == len(points):
+            return found
+        with self._call.eval_mode.borrowing_whatever_runs(self._modules):
+            rest = self._in_batches(points[len(found[0]) :], run)
+        return [torch.cat(pair) for pair in zip(found, rest, strict=True)]
 
     @property
     def modules(self) -> list[nn.Module]:
         """All that the model holds or has called."""
-        return list(self._loan.modules.values())
+        return list(self._modules.values())
 
-    def answer_alone(self, drift: float, note: str) -> None:
+    @property
+    def has_half_copy(self) -> bool:
+        return self.copies.half is not None
+
+    def answer_alone(self, drift: float, note: Finding) -> None:
         """Gives each sample a call of its own, since a batch moves the logits by `drift`.
 
         Queries of scores only guide a search, and stay in batches. The drift, a share of the
@@ -135,255 +186,152 @@ class Network(Model):
             self._in_query_batches = self._in_batches
         self._note(note)
 
-    def expect(self, labels: Sequence[Any], listed: bool) -> None:
-        self._expected = (labels, listed)
-        if self._labels is not None:
-            self._labels.begin_block()
-
     def answer(self, points: Tensor) -> Answer:
         self.forwards += len(points)
-        if not self._known:
-            scores, logits = self._get_to_know(points)
-        elif self._labels is None:
-            scores, logits = self._in_batches(points, lambda batch, _: self._run(self._own, batch))
-        else:
-            (scores,) = self._in_batches(points, lambda batch, _: self._call(self._own, batch)[:1])
-            logits = self.output_format.logits(scores).to(self.dtype)
-        if self._labels is not None:
-            self.classes = self._labels.labels
-        return Answer(scores, logits, self.output_format.predict(scores))
+        return self._answer(*self._in_batches(points, self._own_scores))
+
+    def _own_scores(self, batch: Tensor, _: slice) -> list[Tensor]:
+        return self._scores(self.caller, batch)
+
+    def _answer(self, scores: Tensor, source: Tensor | None = None) -> Answer:
+        prediction = self.output_format.predict(scores)
+        if isinstance(self.output_format, LabelFormat):
+            self.classes = self.output_format.labels
+        return Answer(scores, self._logits(scores, source), prediction)
 
     def logits(self, points: Tensor, *, half: bool = False) -> Tensor:
         self.forwards += len(points)
 
-        def run(batch: Tensor, _: slice) -> tuple[Tensor]:
-            return self._on_fastest(self._own, half, lambda route: self._run(route, batch)[1:])
+        def run(caller: Caller, batch: Tensor, _: slice) -> list[Tensor]:
+            return [self._logits(*self._scores(caller, batch))]
 
-        return self._in_query_batches(points, run)[0]
+        return self._on_fastest(self.caller, half, self._in_query_batches, points, run)[0]
 
     def gradient(
         self, points: Tensor, loss: Loss, modes: Modes = (), *, half: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
         if "scores" in self.offers and "gradients" not in self.offers:
-            raise InputError(
-                f"This attack needs gradients. {' '.join(self.notes)} Use attacks.Square(), or "
-                "leave the method out."
-            )
+            notes = " ".join(self.notes)
+            raise InputError(f"This attack needs gradients. {notes} {_WITHOUT_GRADIENTS}")
         self.gradients += len(points)
-
-        def run(batch: Tensor, place: slice) -> tuple[Tensor, Tensor, Tensor]:
-            def on(route: _Route) -> tuple[Tensor, Tensor, Tensor]:
-                return differentiate(
-                    lambda leaf: self._run(route, leaf, modes)[1], batch, loss, place
-                )
-
-            return self._on_fastest(_Route(self.model, self._floats), half, on)
-
+        own, run = self.caller.differentiable(), partial(self._differentiate, loss, modes)
         try:
-            logits, losses, slopes = self._in_batches(points, run)
+            logits, losses, gradients = self._on_fastest(own, half, self._in_batches, points, run)
         except InputError as error:
             # The default search goes on without gradients, and its report should say why.
-            self._note(str(error))
+            self._note(Finding("gradient_refused", str(error)))
             raise
         except Exception as error:
-            if not (self._own.numpy or "requires grad" in str(error)) or is_out_of_memory(error):
+            fed_otherwise = self.caller.as_data or own.dtype != self.caller.dtype
+            if not (fed_otherwise or "requires grad" in str(error)) or is_out_of_memory(error):
                 raise
             raise InputError(
                 f"This attack needs gradients, and the model fails on a tensor that requires them "
-                f"({error}). Use attacks.Square(), or leave the method out."
+                f"({error}). {_WITHOUT_GRADIENTS}"
             ) from error
-        return logits, losses, slopes.nan_to_num(0, 1e18, -1e18)
+        return logits, losses, gradients.nan_to_num(0, 1e18, -1e18)
 
-    def tune(self, points: Tensor, expected: Tensor, *, half: bool) -> None:
-        if not isinstance(self.model, nn.Module) or "gradients" not in self.offers:
+    def _differentiate(
+        self, loss: Loss, modes: Modes, caller: Caller, batch: Tensor, place: slice
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        made = [mode() for mode in modes]
+
+        def backward(total: Tensor, leaf: Tensor) -> Tensor:
+            if self._reentrant is None:
+                self._reentrant = has_reentrant_blocks(total)
+            if self._reentrant:
+                return gradient_through_blocks(total, leaf, self._weights(), self._under(made))
+            return input_gradient(total, leaf)
+
+        def logits_of(leaf: Tensor) -> Tensor:
+            return self._logits(*self._scores(caller, leaf, made))
+
+        return differentiate(logits_of, batch, loss, place, backward)
+
+    def tune(self, points: Tensor, expected: Tensor, *, half: bool | None) -> None:
+        model = self.caller.model
+        if not isinstance(model, nn.Module) or "gradients" not in self.offers:
             return
+        half = self._widest >= _WIDE if half is None else half
         half_dtype = fast.half_dtype(self.device) if half and self.rounding < 1e-6 else None
-        if not (fast.worth_copying(self.model) or half_dtype or self.is_locked):
-            return
-        batch = self._feed(self._own, points)
 
-        def fold(model: nn.Module) -> None:
-            if any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in model.modules()):
+        def fold(copy: nn.Module) -> None:
+            if has_batch_norms(copy):
                 self.forwards += 1
-                fast.fold_batch_norms(model, batch[:1].clone())
+                fast.fold_batch_norms(copy, self.caller.feed(points[:1]))
 
-        layout, first = fast.use_channels_last, fast.speed_up_first_layers
-        fastest = (fold, fast.activate_in_place, layout, first)
-        for changes in (fastest, (fold, first), (layout, first), ()):
-            self._copy = self._faithful_copy(self._own, changes, points, expected, 1e-3)
-            if self._copy is not None:
-                break
-        if self._copy is not None and half_dtype is not None:
-            half_route = _Route(self._copy.call, half_dtype)
-            cast = [lambda model: model.to(half_dtype)]
-            self._half_copy = self._faithful_copy(half_route, cast, points, expected, 0.1)
-
-    def _faithful_copy(
-        self,
-        route: _Route,
-        changes: Sequence[Callable[[nn.Module], Any]],
-        points: Tensor,
-        expected: Tensor,
-        tolerance: float,
-    ) -> _Route | None:
-        # Whatever a model does to resist copying, the answer is the same: use the original.
-        with suppress(Exception), seeded(0):
-            assert isinstance(route.call, nn.Module)
-            model = fast.frozen_copy(route.call)
-            for change in changes:
-                change(model)
-            route = _Route(model, route.dtype)
+        def error_of(caller: Caller) -> float:
             self.forwards += len(points)
-            leaf = points.to(self.dtype).requires_grad_()
+            # A model may take another path where a gradient is wanted.
             with torch.enable_grad():
-                (logits,) = Batches(self.batch_size)(leaf, lambda x, _: self._run(route, x)[1:])
-            spread = expected.amax(1) - expected.amin(1)
-            allowed = tolerance * spread.max() + 4 * self.rounding * expected.abs().max()
-            if (logits.detach() - expected).abs().max() <= allowed:
-                return route
-        return None
+                (logits,) = Batches(self.batch_size)(
+                    points.to(self.dtype, copy=True).requires_grad_(),
+                    lambda batch, _: [self._logits(*self._scores(caller, batch))],
+                )
+            return error_share(logits.detach(), expected, self.rounding)
 
-    def _on_fastest(self, own: _Route, half: bool, work: Callable[[_Route], Any]) -> Any:
-        for name in ("_half_copy", "_copy")[not half :]:
-            if (route := getattr(self, name)) is not None:
+        if half_dtype or fast.worth_copying(model):
+            self.copies.tune(self.caller, error_of, fold, half_dtype)
+
+    def _on_fastest(
+        self,
+        own: Caller,
+        half: bool,
+        in_batches: Batches,
+        points: Tensor,
+        work: Callable[[Caller, Tensor, slice], Sequence[Tensor]],
+    ) -> list[Tensor]:
+        with self._call.searching() if self.device.type == "cuda" else nullcontext():
+            while copy := self.copies.fastest(half):
                 try:
-                    return work(route)
+                    return in_batches(points, partial(work, copy.caller))
                 except RuntimeError as error:
                     if is_out_of_memory(error):
                         raise
-                    setattr(self, name, None)
-        return work(own)
+                    self.copies.drop(copy, error)
+            return in_batches(points, partial(work, own))
 
-    def _feed(self, route: _Route, points: Tensor) -> Any:
-        if route.numpy and (is_frame(self._space.x) or is_sparse(self._space.x)):
-            return self._space.present(points)
-        if points.is_floating_point() and not route.dtype.is_floating_point:
-            points = points.round()
-        # A copy, since the model may write to its input.
-        batch = points.to(self.device, route.dtype, copy=True).reshape(len(points), *self.shape)
-        return batch.cpu().numpy() if route.numpy else batch
+    def _logits(self, scores: Tensor, source: Tensor | None = None) -> Tensor:
+        source = source if self.output_format.unsquashed else None
+        return self.output_format.logits(scores, source).to(self.dtype)
 
-    def _call(
-        self,
-        route: _Route,
-        points: Tensor,
-        modes: Sequence[TorchFunctionMode] = (),
-        watch: Watch | None = None,
-    ) -> tuple[Tensor, str | None, Tensor | None]:
-        """Scores, the model's last step, and what went into that step if it squashes."""
-        batch = self._feed(route, points)
-        with ExitStack() as stack:
-            for mode in (*modes, watch) if watch else modes:
-                stack.enter_context(for_scripts(mode) if self.is_scripted else mode)
-            try:
-                output = unwrap(route.call(batch))
-            except (ValueError, RuntimeError, torch.jit.Error) as error:
-                if len(points) == 1 and "more than 1 value per channel" in str(error):
-                    raise InputError(_NEEDS_A_BATCH) from error
-                raise
-        ending, source = watch.ending(output) if watch else (None, None)
-        if not self._known and self._labels is None and self._gives_labels(output, points, ending):
-            self._labels = LabelFormat(*self._expected)
-        if self._labels is not None:
-            return self._labels.scores(output, len(points)).to(self.device), None, None
-        scores = as_scores(output, len(points))
+    def _scores(
+        self, caller: Caller, points: Tensor, modes: Sequence[TorchFunctionMode] = ()
+    ) -> list[Tensor]:
+        """The scores, and the logits behind them if those are picked up."""
+        watch = Watch() if self.output_format.unsquashed else None
+        output = self._output(caller, points, modes, watch)
+        scores, source = self._read(output, len(points), watch)
         for mode in modes:
             if isinstance(mode, BPDA):
                 scores = mode.rejoin(scores)
-        if source is not None:
-            source = source.reshape(scores.shape).to(self.device, scores.dtype)
-        return scores.to(self.device), ending, source
+        if watch is None:
+            return [scores]
+        return [scores, self.output_format.behind(scores) if source is None else source]
 
-    def _gives_labels(self, output: Any, points: Tensor, ending: str | None) -> bool:
-        if self._options.outputs is not None:
-            return self._options.outputs == "labels"
-        return ending is None and are_labels(output, len(points), self._expected[0])
+    def _output(
+        self,
+        caller: Caller,
+        points: Tensor,
+        modes: Sequence[TorchFunctionMode],
+        watch: Watch | None,
+    ) -> Any:
+        batch = caller.feed(points)
+        with self._under(modes), watch or nullcontext():
+            return caller.scores_in(caller.run(batch, len(points)), len(points))
 
-    def _run(self, route: _Route, points: Tensor, modes: Modes = ()) -> tuple[Tensor, Tensor]:
-        watch = Watch() if self.unsquashed else None
-        scores, _, source = self._call(route, points, [mode() for mode in modes], watch)
-        return scores, self.output_format.logits(scores, source).to(self.dtype)
+    @contextmanager
+    def _under(self, modes: Sequence[TorchFunctionMode]) -> Iterator[None]:
+        with ExitStack() as stack:
+            for mode in modes:
+                stack.enter_context(for_scripts(mode) if self.is_scripted else mode)
+            yield
 
-    def _get_to_know(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The first scores, which also settle the batch size and how outputs are read."""
-        endings = []
+    def _read(self, output: Any, count: int, watch: Watch | None) -> tuple[Tensor, Tensor | None]:
+        """The scores, and what went into the model's last step if that squashes."""
+        scores = self.output_format.scores(output, count).to(self.device)
+        source = watch.ending(output)[1] if watch and "scores" in self.offers else None
+        return scores, None if source is None else source.reshape(scores.shape).to(scores)
 
-        def run(batch: Tensor, _: slice) -> tuple[Tensor, Tensor]:
-            watch = Watch()
-            with self._loan.borrowing_whatever_runs():
-                scores, ending, source = self._call(self._own, batch, (), watch)
-            endings.append((ending, watch.last_layer))
-            self._widest = watch.widest // len(batch) or self._widest
-            return scores, scores if source is None else source
-
-        first_size = self.batch_size
-        parts = [self._first_call(points[:_FIRST_BATCH], run)]
-        self._hear_foreign_parts()
-        fast.keep_freed_memory(self.device)
-        if self.batch_size == first_size:  # Memory did not run out.
-            weights = sum(weight.numel() for weight in self._loan.parameters())
-            fastest = fast.fastest_batch(self.device, self._widest, weights)
-            self._in_batches.size = self._wanted_batch or fastest
-        self.is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in self.modules)
-        if len(points) > _FIRST_BATCH:
-            parts.append(self._in_batches(points[_FIRST_BATCH:], run))
-        scores, sources = (torch.cat(part) for part in zip(*parts, strict=True))
-
-        self._known = True
-        self.ending, self.last_layer = endings[0]
-        outputs, threshold = self._options.outputs, self._options.threshold
-        if self._labels is not None:
-            if threshold is not None:
-                raise InputError("threshold is a probability, and the model gives only labels.")
-            self.offers, self.steady = frozenset(["labels"]), True
-        self.output_format = reading = self._labels or infer_format(
-            scores, self.ending, outputs, threshold
-        )
-        if self.ending not in (None, "linear") and (reading.probabilities or not reading.threshold):
-            plain = reading.logits(scores)
-            chosen_logit = plain.gather(1, reading.logits(scores, sources).argmax(1, keepdim=True))
-            self.unsquashed = not (chosen_logit[:, 0] < plain.amax(1)).any()
-        return scores, reading.logits(scores, sources if self.unsquashed else None).to(self.dtype)
-
-    def _hear_foreign_parts(self) -> None:
-        for part in self.modules:
-            if isinstance(part, ExternalModule):
-                self._note(*part.notes)
-                self.libraries += part.libraries
-                self._widest = part.widest or self._widest
-                self.rounding = max(self.rounding, part.rounding)
-                self.offers -= set() if part.has_gradients else {"gradients"}
-
-    def _note(self, *sentences: str) -> None:
-        self.notes = tuple(dict.fromkeys((*self.notes, *sentences)))
-
-    def _first_call(self, points: Tensor, run: Callable[[Tensor, slice], Any]) -> list[Tensor]:
-        routes = [self._own]
-        if self._own.numpy:  # A function written for tensors may come with an array.
-            routes += [_Route(self.model, dtype) for dtype in {self._floats: 0, torch.float32: 0}]
-        errors = []
-        for self._own in routes:
-            try:
-                answer = self._in_batches(points, run)
-            except InputError:
-                raise
-            except Exception as error:
-                errors.append(error)
-            else:
-                self._floats = self._own.dtype if errors else self._floats
-                return answer
-        if not _MISFIT.search(str(errors[0])):
-            raise errors[0]
-        raise InputError(
-            f"The model failed on samples shaped {self.shape}: {errors[0]} Give x the shape that "
-            "the model takes. For images that is often (samples, channels, height, width)."
-        ) from errors[0]
-
-
-def _check_numbers(space: Space) -> None:
-    if space.table and space.table.codes:
-        name = space.table.columns[next(iter(space.table.codes))].name
-        raise InputError(
-            f"A PyTorch module takes numbers, and column {name!r} holds none. Encode it, with "
-            "feint.Columns.of(x, one_hot=...) as the domain, or pass a function of the frame."
-        )
+    def _note(self, *notes: Finding) -> None:
+        self.notes = tuple(dict.fromkeys((*self.notes, *notes)))

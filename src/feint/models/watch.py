@@ -1,6 +1,7 @@
 """Watches one call of a model, without changing it."""
 
 from collections.abc import Callable
+from types import EllipsisType
 from typing import Any
 
 from torch import Tensor
@@ -48,11 +49,26 @@ class Watch(TorchFunctionMode):
             self._last_step = ("linear" if source is None else name, source)
         elif first is self._last_output and name in _ORDER_KEEPING:
             self._last_output = output
+        elif first is self._last_output and name == "getitem" and self._keeps_meaning(args, output):
+            step, source = self._last_step
+            self._last_output = output
+            self._last_step = (
+                step,
+                None if source is None else source.reshape(first.shape)[args[1]],
+            )
         elif output is self._last_output:
             self._last_output = None
         if name in _LINEAR and isinstance(output, Tensor):
             self.widest = max(self.widest, output.numel())
         return output
+
+    def _keeps_meaning(self, args: Any, output: Tensor) -> bool:
+        """Whether indexing keeps the classes in order, and drops none that share a softmax."""
+        index = args[1] if isinstance(args[1], tuple) else (args[1],)
+        if not all(isinstance(part, int | slice | EllipsisType | None) for part in index):
+            return False
+        by_row = self._last_step[0] in ("softmax", "log_softmax")
+        return not by_row or output.shape[1:] == args[0].shape[1:] or _same_size(output, args[0])
 
     @property
     def last_layer(self) -> str | None:
@@ -79,6 +95,10 @@ def _over_batch(args: Any, kwargs: dict[str, Any]) -> bool:
     """Whether a softmax with these arguments runs over the samples."""
     axis = args[1] if len(args) > 1 else kwargs.get("dim")
     return args[0].ndim > 1 and axis in (0, -args[0].ndim)
+
+
+def _same_size(a: Tensor, b: Tensor) -> bool:
+    return a.numel() == b.numel()
 
 
 def _is_flat(value: Any) -> bool:

@@ -79,7 +79,7 @@ class Exported(Rebuilt, ExternalModule):
                 freed = _for_any_batch(program, chunks, example)
                 self.program = freed or chunks
                 notes += [] if freed else [_FIXED.format(size=size)]
-        self.notes = self.feint_notes = tuple(notes)
+        self.notes = tuple(notes)
 
     def forward(self, x: Tensor) -> Tensor:
         x = in_levels(x) if self._eight_bit else x

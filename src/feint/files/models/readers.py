@@ -15,6 +15,7 @@ from feint.errors import InputError
 from feint.files.spec import ModelSpec, Shape, is_row
 from feint.models.connect import recognise
 from feint.models.estimators import UnpackedPipeline
+from feint.models.external import External
 
 RUNS_CODE = "which can run any code when it is loaded"
 
@@ -24,8 +25,9 @@ def described(
 ) -> ModelSpec:
     """Any model, with whatever it says about itself besides what its file has said."""
     parts = recognise(model)
-    shape = getattr(model, "sample_shape", shape)
-    findings = [*findings, *getattr(model, "feint_notes", ())]
+    findings = list(findings)
+    if isinstance(model, External):
+        shape, findings = model.sample_shape, [*findings, *model.notes]
     classes = getattr(model, "classes_", None)
     spec = ModelSpec(
         model,

@@ -10,17 +10,18 @@ from feint.models.network import Network
 __all__ = ["Probe", "check"]
 
 
-def check(probe: Probe, labels: Tensor | None, *, eight_bit: bool) -> None:
-    """It may also have the model answer about one sample at a time from now on.
+def check(probe: Probe, labels: Tensor | None, *, eight_bit: bool) -> bool:
+    """Says whether the model now answers one sample at a time, so that `probe.clean` is stale.
 
     Args:
         labels: The samples' class indices, if the user gave labels.
         eight_bit: Whether the user's samples are uint8.
     """
     if not isinstance(probe.model, Network):
-        return
+        return False
     # A random model's later draws stay what they would be without these passes.
     with seeded(0):
-        batch_mixing.check(probe, probe.model)
+        alone = batch_mixing.check(probe, probe.model)
         multi_label.check(probe, probe.model)
         input_scale.check(probe, probe.model, labels, eight_bit=eight_bit)
+    return alone

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from feint.core.findings import Finding
 from feint.errors import InputError
 from feint.models.misreads.probe import Probe, leads, spread
 from feint.models.network import Network
@@ -10,12 +11,13 @@ from feint.models.network import Network
 _MIXES = (
     "The model's answer for a sample depends on the other samples in its batch, so no verdict "
     "would hold. Common causes are batch statistics in eval mode, a layer without "
-    "batch_first=True, and a softmax or a maximum over axis 0. Mend the model, or pass "
-    "batch_size=1 (--batch-size 1) to judge each sample alone."
+    "batch_first=True, and a softmax or a maximum over axis 0."
 )
-_SLIGHT = (
+_ALONE = "Mend the model, or pass `batch_size=1` to judge each sample alone."
+_SLIGHT = Finding(
+    "batch_dependent",
     "The model's scores depend slightly on the rest of the batch, as after dynamic quantisation. "
-    "Feint judged each sample alone."
+    "Feint judged each sample alone.",
 )
 
 # Shares of the logits' spread. Dynamic quantisation moves them by about 1%.
@@ -27,14 +29,15 @@ _MOST_REPEATS = 12
 _LEAST_PASSES = 10
 
 
-def check(probe: Probe, network: Network) -> None:
+def check(probe: Probe, network: Network) -> bool:
+    """Whether the samples mix slightly, so that each now gets a call of its own."""
     # A label shows a change only near the boundary, so it takes more samples.
     has_scores = "scores" in network.offers
     if probe.is_victim and not has_scores:
-        return
+        return False
     rows = probe.rows(2 if has_scores else 8)
-    if network.batch_size == 1 or probe.budget.left(rows) < _LEAST_PASSES:
-        return
+    if network.batch_size == 1 or probe.passes_left(rows) < _LEAST_PASSES:
+        return False
     # Images often share their maximum. Beside a dimmed one, a batch's maximum shows.
     inputs = probe.inputs(rows)
     points = torch.stack([inputs, probe.dimmed(rows).to(inputs)], 1).flatten(0, 1)
@@ -42,7 +45,7 @@ def check(probe: Probe, network: Network) -> None:
 
     answer = probe.try_asking(rows, points)
     if answer is None:  # A model that takes no batch mixes none.
-        return
+        return False
     logits = answer.logits
     together, alone = leads(logits), _alone(probe, rows, points)
     scale = max(spread(together).max(), spread(leads(probe.clean.logits)).median())
@@ -52,11 +55,13 @@ def check(probe: Probe, network: Network) -> None:
 
     drift = (together - alone).abs().amax(1)
     if drift.max() <= noise:
-        return
+        return False
     if drift.mean() > much and _drift_beyond_chance(probe, rows, points, together, alone) > much:
-        raise InputError(_MIXES)
-    if not probe.is_random and _follows_others(probe, rows, points, together, drift, noise):
-        network.answer_alone(min(float(drift.max() / size), _MOST_ROUNDING), _SLIGHT)
+        raise InputError(_MIXES, cure=_ALONE)
+    if probe.is_random or not _follows_others(probe, rows, points, together, drift, noise):
+        return False
+    network.answer_alone(min(float(drift.max() / size), _MOST_ROUNDING), _SLIGHT)
+    return True
 
 
 def _alone(probe: Probe, rows: Tensor, points: Tensor) -> Tensor:
@@ -69,7 +74,7 @@ def _drift_beyond_chance(
 ) -> float:
     """The mean drift over fresh draws, less five standard errors, in case the model is random."""
     differences = [together - alone]
-    for _ in range(min(_MOST_REPEATS, max(1, probe.budget.left(rows) // 16))):
+    for _ in range(min(_MOST_REPEATS, max(1, probe.passes_left(rows) // 16))):
         differences.append(leads(probe.ask(rows, points).logits) - _alone(probe, rows, points))
     draws = torch.stack(differences)
     error = draws.std(0).amax(1) / len(draws) ** 0.5
@@ -83,7 +88,7 @@ def _follows_others(
 
     Kernels round differently for each batch size, but not for other values in other rows.
     """
-    if probe.budget.left(rows) < len(rows) + 4:
+    if probe.passes_left(rows) < len(rows) + 4:
         return True
     worst = int(drift.argmax())
     again = leads(probe.ask(rows, points).logits)

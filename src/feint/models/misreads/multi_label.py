@@ -20,7 +20,8 @@ _ENOUGH_SAMPLES = 10
 
 
 def check(probe: Probe, network: Network) -> None:
-    if network.outputs_are_stated or network.output_format.columns == 1:
+    stated = network.options.outputs is not None or network.options.threshold is not None
+    if stated or network.output_format.columns == 1:
         return
     if any(map(_declares_tags, network.modules)):
         evidence, outputs = "its config says multi_label_classification", "logits"

@@ -1,7 +1,9 @@
 """Extra questions to a model, charged to the samples that they are about."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -9,9 +11,16 @@ from torch import Tensor
 
 from feint.models.base import Answer, Model
 from feint.models.batching import is_out_of_memory
-from feint.search.budget import Budget
 from feint.threats.block import Block
 from feint.threats.region import Region
+
+
+class Budget(Protocol):
+    """Counts the passes of each sample."""
+
+    def left(self, rows: Tensor) -> int: ...
+
+    def charge(self, rows: Tensor) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -20,6 +29,7 @@ class Probe:
 
     Attributes:
         points: Those samples, flattened, as the model takes them.
+        budget: What the questions are charged to, if they are limited.
         dimmed: Gives valid inputs that are smaller than the samples in some rows.
         is_table: Whether points hold a table's codes, which cannot be scaled.
         is_random: Whether the model is known to be random.
@@ -29,7 +39,7 @@ class Probe:
     model: Model
     points: Tensor
     clean: Answer
-    budget: Budget
+    budget: Budget | None
     dimmed: Callable[[Tensor], Tensor]
     is_table: bool = False
     is_random: bool = False
@@ -59,7 +69,7 @@ class Probe:
 
     def rows(self, count: int, among: Tensor | None = None) -> Tensor:
         """Up to so many rows, evenly spaced among all or the flagged ones."""
-        rows = torch.arange(len(self.points), device=self.budget.spent.device)
+        rows = torch.arange(len(self.points), device=self.model.device)
         if among is not None:
             rows = rows[among.to(rows.device)]
         return rows[torch.linspace(0, len(rows) - 1, min(count, len(rows))).round().long()]
@@ -67,8 +77,12 @@ class Probe:
     def inputs(self, rows: Tensor) -> Tensor:
         return self.points[rows.to(self.points.device)].to(self.model.device, self.model.dtype)
 
+    def passes_left(self, rows: Tensor) -> int:
+        return sys.maxsize if self.budget is None else self.budget.left(rows)
+
     def ask(self, rows: Tensor, points: Tensor) -> Answer:
-        self.budget.charge(rows)
+        if self.budget is not None:
+            self.budget.charge(rows)
         return self.model.answer(points)
 
     def try_asking(self, rows: Tensor, points: Tensor) -> Answer | None:
@@ -76,7 +90,7 @@ class Probe:
 
         It takes at most half of the passes that a sample has left.
         """
-        if 2 * rows.bincount().max() > self.budget.left(rows):
+        if 2 * rows.bincount().max() > self.passes_left(rows):
             return None
         try:
             with np.errstate(all="ignore"):

@@ -10,14 +10,15 @@ from feint.errors import InputError
 from feint.files.models.batches import fit, probes
 from feint.files.models.onnx.outputs import Prediction
 from feint.files.models.onnx.runtime import Runtime
+from feint.models.external import External
 
 
-class OnnxClassifier:
+class OnnxClassifier(External):
     """An estimator whose `predict` is the graph's own label, which need not be its top score."""
 
     def __init__(self, model: ModelProto, prediction: Prediction) -> None:
         assert prediction.classes is not None
-        self.classes_, self.feint_notes = prediction.classes, prediction.notes
+        self.classes_, self.notes = prediction.classes, prediction.notes
         self._has_label = prediction.label is not None
         _drop_zip_maps(model.graph)
         self._runtime = Runtime(model, [n for n in (prediction.label, prediction.scores) if n])

@@ -44,6 +44,7 @@ class OnnxNetwork(Rebuilt, ExternalModule):
     like: Tensor
     libraries = ("onnxruntime",)
     has_stand_in = True
+    _standing_in = False
 
     def __init__(self, runtime: Runtime, squash: str | None, remarks: tuple[str, ...]) -> None:
         super().__init__()
@@ -59,13 +60,15 @@ class OnnxNetwork(Rebuilt, ExternalModule):
             self.register_buffer("like", torch.empty(0, dtype=dtype))
         if runtime.shape is not None and None not in runtime.shape:
             self._twin(tuple(size or 1 for size in runtime.shape))
-        self.feint_notes = self.notes
         self.register_state_dict_post_hook(_identify)
+
+    def use_stand_in(self) -> None:
+        self._standing_in = True
 
     def forward(self, x: Tensor) -> Tensor:
         x = fit(x, self.sample_shape)
         twin = self._twin(tuple(x.shape[1:]))
-        if twin is not None and (self.searching or x.requires_grad):
+        if twin is not None and (self._standing_in or x.requires_grad):
             if self._eight_bit and x.is_floating_point():
                 x = 255 * x
             logits = twin(x.to(self.like.dtype))
