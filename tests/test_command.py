@@ -22,6 +22,7 @@ from torch import nn
 
 import feint
 from feint.cli import main
+from feint.files.data import open_data
 from feint.threats import space
 
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -190,6 +191,28 @@ def test_exit_statuses(run, tmp_path):
 def test_bad_input_exits_with_2_and_names_the_cause(run, command, message):
     status, out, error = run(f"{command} --json")
     assert (status, out) == (2, "") and re.search(message, error)
+
+
+@pytest.mark.parametrize(
+    ("text", "python", "flag"),
+    [
+        ("a,label\n\xe9,1\n", 'such as encoding="cp1252" or', "such as --encoding cp1252 or"),
+        ("1;1.234;0\n2;5;1\n", 'decimal="." or decimal=","', "--decimal . or --decimal ,"),
+        ("1,abc,0\n2,5,1\n3,6,1\n", "header=True or header=False", "--header or --no-header"),
+    ],
+)
+def test_an_error_names_its_cure_as_the_caller_spells_it(run, text, python, flag):
+    Path("odd.csv").write_text(text, encoding="cp1252")
+    with pytest.raises(feint.InputError, match=python):
+        open_data("odd.csv")
+    error = run("evaluate filter.json odd.csv")[2]
+    assert flag in error and "=" not in error
+
+
+def test_words_in_the_data_are_never_taken_for_options(run):
+    Path("odd.csv").write_text("a,b,c,label\n1,2,3,`size=`\n4,5,6,0\n")
+    error = run("evaluate filter.json odd.csv")[2]
+    assert "'`size=`'" in error and "--size" not in error and "--label" in error
 
 
 def test_nothing_is_overwritten_unasked(run, tmp_path):

@@ -15,7 +15,7 @@ from output_cases import CALL, contents, moments
 from PIL import Image
 
 import feint
-from feint.files.locks import locked
+from feint.files.drafts import locked
 
 STORED = Path(__file__).parent.parent / "stored"
 WHOLE = [".feint.json", ".feint.lock", "examples/examples.npz", "report.html", "run.feint"]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+import feint
 from feint.cli.commands import command
 from feint.cli.options import DATA, METHOD, SEARCH, THREAT, DataPath, ModelName, number
 from feint.cli.replies import Reply
@@ -43,7 +44,6 @@ def evaluate(
       feint evaluate model.onnx test.npz --eps 2/255 --limit 500 --fail-under 0.4 --json
       feint evaluate filter.json mail.csv --label spam --harmful 1 --norm l1
     """
-    from feint import api
     from feint.cli.inputs import label_from
 
     least = None if fail_under is None else number("--fail-under", fail_under)
@@ -53,7 +53,7 @@ def evaluate(
         raise InputError("--fail-under tests robust accuracy, which needs --eps and no --target.")
     spec, samples, arguments = _read(session, model, data)
     labels = [label_from("--harmful", text, spec, samples) for text in harmful or ()]
-    report = api.evaluate(**arguments, effort=effort, harmful=labels or None)
+    report = feint.evaluate(**arguments, effort=effort, harmful=labels or None)
     reply = session.finish_attack(report, spec, samples)
     return reply if least is None else reply._replace(failures=_failures(report, least))
 
@@ -82,12 +82,11 @@ def attack(session: "Session", model: ModelName, data: DataPath) -> Reply:
       feint attack model.onnx test.npz --eps 8/255 --method pgd --set steps=20 --out results
       feint attack model.onnx test.npz --norm l2 --target 3 --limit 20
     """
-    from feint import api
     from feint.cli.inputs import method_from
 
     method = method_from(session.options)
     spec, samples, arguments = _read(session, model, data)
-    return session.finish_attack(api.attack(**arguments, method=method), spec, samples)
+    return session.finish_attack(feint.attack(**arguments, method=method), spec, samples)
 
 
 def _read(session: "Session", model: str, path: Path) -> tuple["ModelSpec", "Data", dict[str, Any]]:

@@ -10,8 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from feint.errors import InputError
-from feint.files.drafts import check_free, drafting, put_in_place, remove_drafts, replacing
-from feint.files.locks import LOCK, locked
+from feint.files.drafts import (
+    LOCK,
+    check_free,
+    drafting,
+    locked,
+    put_in_place,
+    remove_drafts,
+    replacing,
+)
 from feint.report.html import is_page, write_page
 
 RUN, PAGE, EXAMPLES, UNFINISHED = "run.feint", "report.html", "examples", "unfinished"

@@ -10,6 +10,7 @@ import pandas as pd
 
 from feint import attacks
 from feint.cli.options import SharedOptions, image_size, named_classes, numbers, setting
+from feint.core.arrays import rows_of
 from feint.core.memmaps import empty_or_memmap, release
 from feint.errors import InputError
 from feint.files.data import Data, open_data, read_columns
@@ -89,6 +90,25 @@ def as_floats(x: Any) -> Any:
         floats[span] = x[span] / np.float32(255)
         release(x)
     return floats
+
+
+def labelled_rows(data: Data, wanted: list[Any], options: SharedOptions) -> tuple[Any, Any]:
+    """Samples and their labels: --limit of those with the `wanted` labels, or of all."""
+    assert data.y is not None
+    rows = np.flatnonzero(np.isin(data.y, wanted)) if wanted else np.arange(len(data))
+    rows = np.sort(np.random.default_rng(options.seed).permutation(rows)[: options.limit])
+    return as_floats(rows_of(data.x, rows)), data.y[rows]
+
+
+def with_held_out(sets: dict[str, Any], seed: int) -> dict[str, Any]:
+    """A validation or test set that is not given takes a third of the training set."""
+    x, y = sets["train"]
+    thirds = np.array_split(np.random.default_rng(seed).permutation(len(y)), 3)
+    parts = {"train": np.arange(len(y))}
+    for name, rows in zip(("validation", "test"), thirds, strict=False):
+        if name not in sets:
+            parts[name], parts["train"] = rows, np.setdiff1d(parts["train"], rows)
+    return sets | {name: (rows_of(x, rows), y[rows]) for name, rows in parts.items()}
 
 
 def threat_from(options: SharedOptions, data: Data) -> tuple[Threat, Any]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+import feint
 from feint.cli.commands import command, new_app
 from feint.cli.options import RUN, ModelName, image_size
 from feint.cli.replies import Reply
@@ -60,12 +61,11 @@ def rp2(
     Example:
       feint physical rp2 model.onnx photos --label 0 --target 3 --width "90 cm" --out stickers
     """
-    from feint import physical
     from feint.physical.printing import inches
 
     inches(width)
     spec = session.model(model)
-    stickers = physical.rp2(
+    stickers = feint.physical.rp2(
         spec.model,
         _images(photos),
         test=test and _images(test),
@@ -103,20 +103,18 @@ def drive_by(
     Example:
       feint physical drive-by model.onnx photos --label 0 --target 3 --stickers stickers --simulate
     """
-    from feint import physical
     from feint.cli.folder import stored_run
     from feint.physical.photos import Photos
-    from feint.report.saving import load
 
     spec, film = session.model(model), _images(frames)
-    pasted: Any = stickers and load(stored_run(stickers))
-    if stickers and not isinstance(pasted, physical.Stickers):
+    pasted: Any = stickers and feint.load(stored_run(stickers))
+    if stickers and not isinstance(pasted, feint.physical.Stickers):
         raise InputError(f"{stickers} is not a run of rp2.")
-    done = physical.drive_by(
+    if simulate:
+        film = feint.physical.approach(Photos(film, "FRAMES").raw(0), seed=session.options.seed)
+    done = feint.physical.drive_by(
         spec.model,
-        physical.approach(Photos(film, "FRAMES").raw(0), seed=session.options.seed)
-        if simulate
-        else film,
+        film,
         every=every,
         stickers=pasted,
         **_scene(spec, label, target, corners, size),

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+import feint
 from feint.cli.commands import command, new_app
-from feint.cli.options import DATA, DATA_HELP, RUN, ModelName, number, numbers
+from feint.cli.options import DATA, DATA_HELP, RUN, ModelName, number
 from feint.cli.replies import Reply
-from feint.errors import InputError
+from feint.core import checks
 
 if TYPE_CHECKING:
     from feint.cli.session import Session
-    from feint.files.spec import ModelSpec
 
 Train = Annotated[Path, Argument(metavar="TRAIN", help=f"The training set. {DATA_HELP}")]
 Only = Annotated[str | None, Option(metavar="A,B", help="Keep only the samples with these labels.")]
@@ -54,27 +54,20 @@ def svm(
     Example:
       feint poison svm test.npz --only 7,1 --points 2 --out poisoned
     """
-    import numpy as np
     from sklearn.svm import SVC
 
-    from feint import poison
-    from feint.core import checks
+    from feint.cli.inputs import with_held_out
     from feint.files.spec import ModelSpec
 
     checks.one_of("--kernel", kernel, ("linear", "rbf", "poly"))
     checks.positive("--c", penalty)
     spec, seed = session.model(model) if model else ModelSpec(flat=True), session.options.seed
-    whole = _labelled(session, train, spec, only)
-    order = np.random.default_rng(seed).permutation(len(whole[1]))
-    thirds, sets = np.array_split(order, 3), dict[str, Any]()
-    for name, path, rows in (("validation", validation, thirds[0]), ("test", test, thirds[1])):
-        if path is None:
-            sets[name], order = _rows(whole, rows), np.setdiff1d(order, rows)
-        else:
-            sets[name] = _labelled(session, path, spec, only)
-    sets["train"] = _rows(whole, np.sort(order))
+    paths = {"train": train, "validation": validation, "test": test}
+    given = {name: session.labelled(path, spec, only) for name, path in paths.items() if path}
+    sets = with_held_out(given, seed)
     estimator = spec.model if model else SVC(kernel=kernel, C=penalty)
-    return _finish(session, poison.svm(estimator, **sets, points=points, steps=steps, seed=seed))
+    done = feint.poison.svm(estimator, **sets, points=points, steps=steps, seed=seed)
+    return _finish(session, done)
 
 
 @app.command()
@@ -97,14 +90,10 @@ def teach(
     Example:
       feint poison teach linear.skops mail.csv --label spam --weights 1,0,-1 --out taught
     """
-    import numpy as np
-
-    from feint import poison
-
     spec, seed = session.model(model), session.options.seed
-    x, y = _labelled(session, train, spec, only)
-    wanted = np.atleast_1d(numbers("--weights", weights))
-    done = poison.teach(
+    x, y = session.labelled(train, spec, only)
+    wanted = [number("--weights", text) for text in weights.split(",")]
+    done = feint.poison.teach(
         spec.model, x, y, wanted, intercept=intercept, tradeoff=tradeoff, change=change, seed=seed
     )
     return _finish(session, done)
@@ -132,9 +121,6 @@ def collision(
       feint poison collision net.py:build --targets test.npz --bases train.npz \\
         --limit 2 --train train.npz --eps 16/255
     """
-    from feint import poison
-    from feint.threats.norms import Linf
-
     spec = session.model(model)
     aims = session.data(targets, spec, no_labels=True)
     starts = session.data(bases, spec, seed=session.options.seed + 1)
@@ -143,13 +129,13 @@ def collision(
         if path is not None:
             data = session.data(path, spec, limit=None)
             sets[name] = (data.x, data.y)
-    done = poison.feature_collision(
+    done = feint.poison.feature_collision(
         spec.model,
         aims.x,
         starts.x,
         base_labels=starts.y,
         classes=session.classes(spec, starts),
-        threat=None if eps is None else Linf(number("--eps", eps)),
+        threat=None if eps is None else feint.Linf(number("--eps", eps)),
         watermark=watermark,
         retrain=retrain,
         layer=layer,
@@ -158,28 +144,6 @@ def collision(
         **session.options.keywords(),
     )
     return _finish(session, done)
-
-
-def _labelled(session: "Session", path: Path, spec: "ModelSpec", only: str | None) -> Any:
-    """Samples and their labels. With `only`, --limit counts those that are kept."""
-    import numpy as np
-
-    from feint.cli.inputs import as_floats, label_from
-
-    data, options = session.data(path, spec, limit=None), session.options
-    if data.y is None:
-        raise InputError(f"Poisoning needs labels, and {path} gives none.")
-    wanted = only and [label_from("--only", text, spec, data) for text in only.split(",")]
-    rows = np.flatnonzero(np.isin(data.y, wanted)) if wanted else np.arange(len(data.y))
-    rows = np.sort(np.random.default_rng(options.seed).permutation(rows)[: options.limit])
-    x, y = _rows((data.x, data.y), rows)
-    return as_floats(x), y
-
-
-def _rows(pair: tuple[Any, Any], rows: Any) -> tuple[Any, Any]:
-    from feint.core.arrays import rows_of
-
-    return rows_of(pair[0], rows), rows_of(pair[1], rows)
 
 
 def _finish(session: "Session", outcome: Any) -> Reply:

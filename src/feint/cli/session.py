@@ -21,7 +21,7 @@ from feint.core.terminal import printable
 from feint.errors import InputError
 from feint.evaluation import checkpoints
 from feint.files.data import Data, write_examples
-from feint.files.locks import locked
+from feint.files.drafts import locked
 from feint.files.models import open_model
 from feint.files.spec import ModelSpec
 from feint.report.html import save_page
@@ -84,6 +84,15 @@ class Session:
         if is_scaled and spec.flat and getattr(data.x, "dtype", None) == np.uint8:
             self._findings.append(_SCALED)
         return data, x, threat
+
+    def labelled(self, path: Path, spec: ModelSpec, only: str | None) -> tuple[Any, Any]:
+        """Samples and their labels. With `only`, --limit counts those that are kept."""
+        data = self.data(path, spec, limit=None)
+        if data.y is None:
+            raise InputError(f"Poisoning needs labels, and {path} gives none.")
+        texts = only.split(",") if only else []
+        wanted = [inputs.label_from("--only", text, spec, data) for text in texts]
+        return inputs.labelled_rows(data, wanted, self.options)
 
     def classes(self, spec: ModelSpec, data: Data) -> list[Any] | None:
         """What the model's outputs must be. Names taken in sorted order must cover them all."""

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import feint
 from feint.cli.commands import command
 from feint.cli.options import Json, NoExamples, Seed, number
 from feint.cli.replies import Reply
@@ -54,11 +55,11 @@ def report(
     """
     from feint.cli.folder import page_path, stored_run, write_page_in_turn
     from feint.cli.session import printed
-    from feint.report import comparison, html, saving
+    from feint.report import comparison, html
 
     paths = [path.expanduser() for path in (run, other) if path is not None]
     names = tuple(map(str, paths))
-    runs = [saving.load(stored_run(path)) for path in paths]
+    runs = [feint.load(stored_run(path)) for path in paths]
     if no_examples:
         runs = [run.without_examples() for run in runs]
     if len(runs) == 1:
@@ -86,7 +87,6 @@ def trace(
     Example:
       feint trace "ln(a) + a*b - sin(b)" --at a=2,b=5 --mode reverse
     """
-    from feint import autodiff
     from feint.core.json_values import SCHEMA, plain
 
     pairs = [part.rpartition("=") for part in at.split(",")]
@@ -94,7 +94,7 @@ def trace(
     if ("" in point and len(point) > 1) or ("" not in point and len(point) < len(pairs)):
         raise InputError(f"--at must name each input once, or none of them: {at!r}.")
     values = tuple(number("--at", value) for *_, value in pairs) if "" in point else point
-    done = autodiff.trace(formulas if len(formulas) > 1 else formulas[0], values, mode)  # type: ignore[arg-type]
+    done = feint.autodiff.trace(formulas if len(formulas) > 1 else formulas[0], values, mode)  # type: ignore[arg-type]
     if not as_object:
         return Reply(repr(done))
     names = ("value", "jacobian", "inputs", "outputs", "mode", "passes", "table")

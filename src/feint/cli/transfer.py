@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+import feint
 from feint.cli.commands import command, new_app
 from feint.cli.options import DATA, METHOD, MODEL_HELP, RUN, THREAT, DataPath
 from feint.cli.replies import Reply
@@ -41,12 +42,11 @@ def craft(
     Example:
       feint transfer craft test.npz --surrogate mine.onnx --victim model.onnx --eps 8/255 --out sent
     """
-    from feint import transfer
     from feint.cli.inputs import method_from
 
     specs = [session.model(source) for source in [*surrogate, victim] if source is not None]
     samples, x, threat = session.threatened(data, _first_shaped(specs))
-    crafted = transfer.craft(
+    crafted = feint.transfer.craft(
         [spec.model for spec in specs[: len(surrogate)]],
         x,
         samples.y,
@@ -76,7 +76,6 @@ def matrix(
     Example:
       feint transfer matrix test.npz mine.onnx model.onnx --eps 16/255 --out crossed
     """
-    from feint import transfer
 
     specs = [session.model(source) for source in models]
     samples, x, threat = session.threatened(data, _first_shaped(specs))
@@ -85,7 +84,9 @@ def matrix(
     named = {name: spec.model for name, spec in zip(names, specs, strict=True)}
     keywords = session.options.keywords()
     keywords["classes"] = session.classes(specs[0], samples)
-    return session.finish(transfer.matrix(named, x, samples.y, threat, steps=steps, **keywords))
+    return session.finish(
+        feint.transfer.matrix(named, x, samples.y, threat, steps=steps, **keywords)
+    )
 
 
 @app.command()
@@ -104,12 +105,11 @@ def substitute(
     """
     import torch
 
-    from feint import transfer
     from feint.cli.inputs import as_floats
 
     spec = session.model(oracle)
     seeds = as_floats(session.data(data, spec).x)
-    learnt = transfer.substitute(spec.model, seeds, queries, **session.options.keywords())
+    learnt = feint.transfer.substitute(spec.model, seeds, queries, **session.options.keywords())
 
     def export(folder: Path) -> None:
         batch = torch.zeros(2, *seeds.shape[1:])

@@ -14,8 +14,7 @@ from feint.core.findings import Finding
 from feint.errors import InputError
 from feint.evaluation.identity import Identity, checksum, digest
 from feint.evaluation.worker import Worker
-from feint.files.drafts import remove_all_drafts
-from feint.files.locks import LOCK, locked
+from feint.files.drafts import LOCK, locked, remove_all_drafts
 from feint.files.store import archive, read_result, write_result
 from feint.models.estimators import UnpackedPipeline
 from feint.search.judge import Disagreement

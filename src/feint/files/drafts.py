@@ -1,4 +1,4 @@
-"""Writes files so that none is seen half written, none is lost, and none grows more public."""
+"""Writes files so that none is seen half written, lost or made more public, one run at a time."""
 
 import hashlib
 import os
@@ -10,10 +10,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from filelock import FileLock, Timeout
+
 from feint.errors import InputError
 
 IsOwn = Callable[[Path], bool]  # whether a file shows that Feint wrote it
 _PREFIX, _DIGITS, _SUFFIX = ".feint-", 16, ".draft"
+LOCK = ".feint.lock"
 
 
 @contextmanager
@@ -104,3 +107,22 @@ def _copy_permissions(source: Path, draft: Path) -> None:
 def _prefix(path: Path) -> str:
     # A digest is short enough for any name, and is in no name that a user would choose.
     return f"{_PREFIX}{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:_DIGITS]}-"
+
+
+@contextmanager
+def locked(folder: Path, mode: int = 0o777) -> Iterator[None]:
+    """Makes the folder if need be, and holds it. The system lets go if the process dies."""
+    lock = FileLock(folder / LOCK, timeout=0)
+    try:
+        folder.mkdir(mode, parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"Another run is using {folder}. Wait for it to end, or name another folder."
+        ) from None
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        lock.release()
