@@ -1,6 +1,7 @@
 """Faster copies change the speed and nothing else."""
 
 import threading
+from random import Random
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torch import nn
 import feint
 from feint import attacks
 from feint.models import fast
+from feint.models.kernels import ThinConv2d, WideLinear
 
 THREAT = feint.Linf(0.08)
 
@@ -45,6 +47,58 @@ def test_a_tuned_copy_has_the_same_gradient(geometry):
     assert torch.allclose(tuned(x), model(x)) and torch.allclose(
         gradient(tuned, x), gradient(model, x)
     )
+
+
+def assert_same(layer, model, x):
+    torch.testing.assert_close(layer(x), model(x))
+    torch.testing.assert_close(gradient(layer, x), gradient(model, x))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_thin_convolution_has_the_same_gradient_at_any_geometry(seed):
+    random = Random(seed)
+    torch.manual_seed(seed)
+
+    def pair(least, most):
+        return random.randint(least, most), random.randint(least, most)
+
+    for _ in range(25):
+        channels = random.choice([1, 2, 3, 16])
+        plain = nn.Conv2d(channels, 5, pair(1, 7), pair(1, 4), pair(0, 4), bias=seed > 0).double()
+        thin = ThinConv2d(plain.requires_grad_(False))
+        for size in (pair(7, 8), pair(9, 20)):
+            assert_same(thin, plain, torch.rand(2, channels, *size, dtype=torch.float64))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("shape", [(2,), (130,), (10, 13)])
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_wide_linear_layer_has_the_same_gradient(shape, bias):
+    torch.manual_seed(0)
+    plain = nn.Linear(256, 128, bias).requires_grad_(False)
+    wide, plain = (nn.Sequential(layer, nn.ReLU(True)) for layer in (WideLinear(plain), plain))
+    assert_same(wide, plain, torch.rand(*shape, 256))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_only_layers_that_would_compute_the_same_are_replaced():
+    hooked = nn.Conv2d(3, 3, 3)
+    hooked.register_forward_hook(lambda layer, inputs, output: 2 * output)
+    others = [{"dilation": 2}, {"groups": 3}, {"padding": "same"}, {"padding_mode": "reflect"}]
+    model = nn.Sequential(nn.Conv2d(3, 3, 3), hooked, *(nn.Conv2d(3, 3, 3, **o) for o in others))
+    fast.speed_up_first_layers(model.requires_grad_(False))
+    assert [type(layer) for layer in model] == [ThinConv2d] + 5 * [nn.Conv2d]
+
+
+def test_flattening_channels_last_changes_no_logit():
+    torch.manual_seed(0)
+    model = nn.Sequential(
+        nn.Conv2d(1, 4, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(24, 3)
+    )
+    tuned = fast.frozen_copy(model)
+    fast.flatten_channels_last(tuned)
+    assert not torch.equal(tuned[4].weight, model[4].weight)
+    assert_same(tuned, model, torch.rand(3, 1, 6, 8))
 
 
 class Uncopyable(Wrapped):

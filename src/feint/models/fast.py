@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_weights, fuse_linear_bn_weights
 
 from feint.models.external import ExternalModule
+from feint.models.kernels import faster_layer, has_hooks
 
 _FOLDABLE = {
     nn.Linear: nn.BatchNorm1d,
@@ -18,6 +18,10 @@ _FOLDABLE = {
     nn.Conv2d: nn.BatchNorm2d,
     nn.Conv3d: nn.BatchNorm3d,
 }
+_KEEP_CHANNELS = (
+    *(nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Identity, nn.BatchNorm2d),
+    *(nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d, nn.Dropout, nn.Dropout2d),
+)
 
 
 def half_dtype(device: torch.device) -> torch.dtype | None:
@@ -127,42 +131,36 @@ def activate_in_place(model: nn.Module) -> None:
                     chain[place] = nn.ReLU(inplace=True)  # The old one may serve elsewhere too.
 
 
+def flatten_channels_last(model: nn.Module) -> None:
+    """Lets a linear layer read a convolution's output in the order in which it lies in memory."""
+    for chain in model.modules():
+        if type(chain) is not nn.Sequential:
+            continue
+        channels = 0
+        for place, (layer, after) in enumerate(pairwise(chain)):
+            if isinstance(layer, nn.Conv2d):
+                channels = layer.out_channels
+            elif channels and _flattens_into(layer, after):
+                weight: Any = after.weight
+                columns = weight.unflatten(1, (channels, -1)).transpose(1, 2).flatten(1)
+                chain[place] = _FlattenChannelsLast()
+                after.weight = nn.Parameter(columns, requires_grad=False)
+            elif not isinstance(layer, _KEEP_CHANNELS):
+                channels = 0
+
+
+def _flattens_into(layer: nn.Module, after: nn.Module) -> bool:
+    whole = type(layer) is nn.Flatten and (layer.start_dim, layer.end_dim) == (1, -1)
+    return whole and type(after) is nn.Linear and not (has_hooks(layer) or has_hooks(after))
+
+
+class _FlattenChannelsLast(nn.Module):
+    def forward(self, images: Tensor) -> Tensor:
+        return images.permute(0, 2, 3, 1).flatten(1)
+
+
 def speed_up_first_layers(model: nn.Module) -> None:
-    for layer in model.modules():
-        if (
-            type(layer) is nn.Conv2d
-            and layer.weight.is_cpu
-            and layer.in_channels <= 4
-            and (layer.groups, layer.padding_mode) == (1, "zeros")
-            and not isinstance(layer.padding, str)
-        ):
-            layer.__class__ = _ThinConv2d
-
-
-class _ThinConv2d(nn.Conv2d):
-    """A convolution over few channels, such as an image's.
-
-    The CPU's backward kernel runs its vectors along the input channels, so most of each stays
-    empty. A matrix product and a fold give the same gradient up to five times faster.
-    """
-
-    def forward(self, input: Tensor) -> Tensor:
-        if input.ndim != 4:
-            return super().forward(input)
-        # Function modes do not see `apply`, so an ordinary operation has to come first.
-        return _ThinConvolution.apply(input.contiguous(), self)
-
-
-class _ThinConvolution(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, images: Tensor, layer: nn.Conv2d) -> Tensor:
-        ctx.layer, ctx.size = layer, images.shape[2:]
-        return nn.Conv2d.forward(layer, images)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        layer = ctx.layer
-        weights = layer.weight.flatten(1).t().contiguous().expand(len(gradient), -1, -1)
-        patches = torch.bmm(weights, gradient.flatten(2))
-        geometry = (layer.kernel_size, layer.dilation, layer.padding, layer.stride)
-        return functional.fold(patches, ctx.size, *geometry), None
+    for parent in list(model.modules()):
+        for name, layer in parent.named_children():
+            if (faster := faster_layer(layer)) is not layer:
+                setattr(parent, name, faster)
