@@ -1,7 +1,6 @@
 """A copy or a solver that is wrong on purpose loses every certificate."""
 
 import ast
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -174,7 +173,7 @@ def test_every_challenge_could_exist_and_each_end_and_category_is_tried(monkeypa
     model, seen = fit(encoded(TREES["forest"]()), TABLE, Y), []
 
     def record(own, batch):
-        assert replace(own._block, eps=None).admits(*batch).all()
+        assert own._block.at(None).admits(*batch).all()
         seen.append(batch[1])
 
     for name in ("corners", "single_changes", "mixtures"):

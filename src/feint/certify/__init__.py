@@ -9,12 +9,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from feint.certify.base import Certifier
+from feint.certify.base import Certifier, block_of
 from feint.certify.linear import LinearCertifier
 from feint.certify.neighbours import NeighboursCertifier
 from feint.certify.trees import TreeCertifier
 from feint.search.search import Search
 from feint.threats.balls import L0Ball
+from feint.threats.block import LatticeBlock
 
 CERTIFIERS: tuple[type[Certifier], ...] = (LinearCertifier, NeighboursCertifier, TreeCertifier)
 
@@ -33,6 +34,8 @@ class Coverage(NamedTuple):
 
 def certifier_for(search: Search) -> Certifier | None:
     """The first certifier that applies to the search's model and threat."""
+    if not isinstance(search.judge.block, LatticeBlock):
+        return None
     for kind in CERTIFIERS:
         if (certifier := kind.of(search.model, search.region.ball)) is not None:
             return certifier
@@ -52,7 +55,7 @@ def certify(certifier: Certifier, search: Search, work: float) -> Coverage:
             certifier.audit(search, rows, solved)
     _prove_pinned(search)
     settled = (settled | judge.certified) & certifier.is_faithful
-    has_proofs = certifier.is_faithful and judge.block.certifiable
+    has_proofs = certifier.is_faithful and block_of(search).certifiable
     if not has_proofs:
         judge.withdraw_proofs()
     return Coverage(settled, has_proofs)
@@ -63,7 +66,8 @@ def _prove_pinned(search: Search) -> None:
     judge, radius = search.judge, search.region.radius
     if radius is None or not (pinned := search.region.pinned() & ~judge.misclassified).any():
         return
-    own, widest = judge.block.lattice, judge.block.widest_lattice
+    block = block_of(search)
+    own, widest = block.lattice, block.widest_lattice
     held_by_the_rows = ((widest.high > widest.low) & (own.high == own.low)).any(1)
     rows = (pinned & ~held_by_the_rows).nonzero()[:, 0]
     beyond = radius[rows, 0].nextafter(torch.tensor(math.inf))

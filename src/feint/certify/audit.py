@@ -7,7 +7,6 @@ copy which the solvers read answers as the model does. No limit on queries or ti
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from feint.models.estimators.copies import Copy
 from feint.models.estimators.forest import Forest
 from feint.search.judge import Disagreement
 from feint.search.search import Search
-from feint.threats.block import Block
+from feint.threats.block import LatticeBlock
 from feint.threats.tabular.block import TableBlock
 
 METHOD = "Audit"
@@ -38,6 +37,7 @@ Batch = tuple[Tensor, Tensor]  # the rows that some inputs come from, and the in
 
 def audit(
     search: Search,
+    block: LatticeBlock,
     model: Estimator,
     copy: Copy[Any],
     rows: Tensor,
@@ -50,7 +50,7 @@ def audit(
         rows: The samples that the solver worked on.
         worst, refused: As in `Solved`.
     """
-    judge, block = search.judge, search.judge.block
+    judge = search.judge
     seed = torch.randint(2**62, (), generator=search.generator)
     challenges = Challenges(block, copy, np.random.default_rng(int(seed)))
     radius = (judge.lower_bound * (1 - 1e-8)).where(~judge.certified, block.radius)
@@ -67,7 +67,7 @@ def audit(
         owners, inputs = (torch.cat(part)[:_MOST_REFUSED] for part in zip(*refused, strict=True))
         batches.append((owners, inputs))
     owners, inputs = map(torch.cat, zip(*batches, strict=True))
-    possible = replace(block, eps=None).admits(owners, inputs)
+    possible = block.at(None).admits(owners, inputs)
     owners, inputs = owners[possible], inputs[possible]
 
     try:
@@ -97,7 +97,7 @@ class Challenges:
     This rounding repeats the solvers' and the block's on purpose, so that it checks theirs.
     """
 
-    def __init__(self, block: Block, copy: Copy[Any], random: np.random.Generator) -> None:
+    def __init__(self, block: LatticeBlock, copy: Copy[Any], random: np.random.Generator) -> None:
         self._block, self._random = block, random
         self._values = block.exact(block.inputs).numpy()
         self._choices = block.choices if isinstance(block, TableBlock) else []

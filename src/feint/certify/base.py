@@ -13,6 +13,7 @@ from feint.models.estimators import Estimator
 from feint.models.estimators.copies import Copy, Kind
 from feint.search.search import Search
 from feint.threats.balls import Ball, L0Ball
+from feint.threats.block import LatticeBlock
 
 METHOD = "Exact"
 # No move is tried beyond this, so that its square is finite.
@@ -72,7 +73,14 @@ class EstimatorCertifier(Generic[Kind]):
         return self.model.proves
 
     def audit(self, search: Search, rows: Tensor, solved: Solved) -> None:
-        audit(search, self.model, self.copy, rows, solved.worst, solved.refused)
+        audit(search, block_of(search), self.model, self.copy, rows, solved.worst, solved.refused)
+
+
+def block_of(search: Search) -> LatticeBlock:
+    """The search's block. No certifier is asked about any other kind."""
+    block = search.judge.block
+    assert isinstance(block, LatticeBlock)
+    return block
 
 
 def submit(search: Search, rows: Tensor, examples: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feint.certify.base import EstimatorCertifier, Solved
+from feint.certify.base import EstimatorCertifier, Solved, block_of
 from feint.certify.linear.examples import farthest_along, has_answer, submit_nearest
 from feint.certify.linear.polytope import LatticeRow, Limits, Move, nearest
 from feint.models.base import Model
@@ -21,7 +21,6 @@ from feint.models.estimators.copies import Copy
 from feint.models.estimators.smooth import Neighbours
 from feint.search.search import Search
 from feint.threats.balls import Ball
-from feint.threats.block import Lattice
 
 _SCREENS = 12
 _CONSTRAINTS_PER_ROUND = 6
@@ -37,14 +36,13 @@ class NeighboursCertifier(EstimatorCertifier[Neighbours]):
         return super().of(model, ball) if ball.p == 2 else None
 
     def solve(self, search: Search, work: float) -> Solved:
-        copy, block, rows = self.copy, search.judge.block, search.open_rows()
-        lattices = (block.lattice, block.widest_lattice)
+        copy, block, rows = self.copy, block_of(search), search.open_rows()
         features = copy.features(block.for_model(block.inputs)) - copy.classifier.centre
         gradients = torch.from_numpy(copy.preprocessor.gradients(copy.classifier.points.numpy()))
         steepest = torch.zeros_like(search.region.origin)
         for row in rows.tolist():
             if not search.budget.late:
-                sample = _Sample(search, copy, row, features[row], gradients, lattices, work)
+                sample = _Sample(search, copy, row, features[row], gradients, work)
                 taker, holder = sample.solve()
                 steepest[row] = gradients[taker] - gradients[holder]
                 search.progress.advance(1 / len(rows))
@@ -63,13 +61,13 @@ class _Sample:
         row: int,
         features: Tensor,
         gradients: Tensor,
-        lattices: tuple[Lattice, Lattice],
         work: float,
     ) -> None:
-        neighbours, goal, block = copy.classifier, search.goal, search.judge.block
+        neighbours, goal, block = copy.classifier, search.goal, block_of(search)
         self._search, self._copy, self._row = search, copy, torch.tensor([row])
         self._limits, self._features = Limits(work, search.budget), features
-        self._box, self._widest = (LatticeRow.of(lattice, row) for lattice in lattices)
+        self._box = LatticeRow.of(block.lattice, row)
+        self._widest = LatticeRow.of(block.widest_lattice, row)
         self._own = (neighbours.squares - 2 * neighbours.points @ features).numpy()
         self._rates = block.rates(self._row.expand(len(gradients)), gradients).numpy()
         taking = goal[self._row].met_by(neighbours.labels).numpy()
@@ -93,7 +91,7 @@ class _Sample:
     def _noise_within(self, reach: float) -> np.ndarray:
         """How far rounding can move each squared distance, after any move up to `reach`."""
         neighbours, preprocessor = self._copy.classifier, self._copy.preprocessor
-        block = self._search.judge.block
+        block = block_of(self._search)
         # An example's columns move by their lattice's moves times this.
         units = block.rates(self._row, torch.ones(1, len(self._box.low), dtype=torch.float64))
         room = np.maximum(-self._widest.low, self._widest.high).clip(max=reach) * units[0].numpy()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from feint.certify.base import submit
+from feint.certify.base import block_of, submit
 from feint.certify.linear.polytope import LatticeRow, Move
 from feint.search.search import Search
 
@@ -32,7 +32,7 @@ def farthest_along(search: Search, gradients: Tensor) -> Tensor:
 def submit_moves(search: Search, rows: Tensor, delta: Tensor) -> None:
     """The same for points of the lattice. A row of zeros stands for no example."""
     usable = delta.any(1) & (delta.abs() < _LARGEST_MOVE).all(1)
-    submit(search, rows[usable], search.judge.block.place(rows[usable], delta[usable]))
+    submit(search, rows[usable], block_of(search).place(rows[usable], delta[usable]))
 
 
 def submit_nearest(

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from feint.certify.base import block_of
 from feint.certify.linear.halfspace import allowing_for, either_way, least_move
 from feint.certify.linear.polytope import LatticeRow, Limits, Move, nearest
 from feint.models.estimators.agreement import RoundedScores
@@ -92,7 +93,7 @@ class LinearScores:
     """
 
     def __init__(self, search: Search, copy: Copy[Linear]) -> None:
-        linear, block = copy.classifier, search.judge.block
+        linear, block = copy.classifier, block_of(search)
         self.count = len(linear.weights)
         self._block, self.lattice, self.widest = block, block.lattice, block.widest_lattice
         self._judges_tolerance, self._terms = search.judge.tolerance, linear.weights.shape[1] + 8

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from feint.certify.base import FARTHEST, submit
+from feint.certify.base import FARTHEST, block_of, submit
 from feint.certify.trees.paths import Paths
 from feint.models.estimators.splits import MISSING
 from feint.search.search import Search
@@ -29,7 +29,7 @@ class Samples:
 
     def __init__(self, search: Search, paths: Paths, rows: Tensor) -> None:
         self.search, self.paths, self.forest, self.rows = search, paths, paths.forest, rows
-        block, forest, p = search.judge.block, paths.forest, search.region.ball.p
+        block, forest, p = block_of(search), paths.forest, search.region.ball.p
         self.adds_up, self.fixed = p < math.inf, block.eps is not None
         self._power = p if 0 < p < math.inf else 1
         self._values = block.exact(block.inputs[rows]).numpy()
@@ -97,13 +97,13 @@ class Samples:
         self, samples: np.ndarray, rival: np.ndarray, random: np.random.Generator
     ) -> np.ndarray:
         """A near point that the rival wins, as far as each sample can afford it."""
-        judge, own = self.search.judge, self.origin[samples]
-        points = self.forest.cells(judge.block.exact(judge.block.inputs).numpy())
+        block, own = block_of(self.search), self.origin[samples]
+        points = self.forest.cells(block.exact(block.inputs).numpy())
         # Random points stand in for a class that the block lacks.
         first = self.forest.first
         drawn = random.integers(first[:-1], first[1:], (_DRAWN_STARTS, len(first) - 1))
         labels = self.forest.scores(self.forest.leaves(drawn)).argmax(1)
-        known = judge.clean_prediction.numpy()
+        known = self.search.judge.clean_prediction.numpy()
         new = ~np.isin(labels, known)
         points, winners = np.vstack([points, drawn[new]]), np.append(known, labels[new])
         order = winners.argsort(kind="stable")
@@ -142,7 +142,7 @@ class Samples:
 
     def examples(self, samples: np.ndarray, points: np.ndarray) -> Tensor:
         """The inputs in the points' cells that are nearest to the samples."""
-        block = self.search.judge.block
+        block = block_of(self.search)
         values = torch.from_numpy(self.forest.values(points, self._values[samples]))
         examples = values / block.levels if block.inputs.is_floating_point() else values
         inputs = block.inputs[self.rows[samples]]

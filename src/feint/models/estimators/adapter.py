@@ -15,12 +15,13 @@ from feint.errors import InputError
 from feint.models.base import Answer, Loss, Model, Modes, differentiate
 from feint.models.batching import Batches
 from feint.models.estimators import agreement, smooth
-from feint.models.estimators.caller import Caller
+from feint.models.estimators.caller import EstimatorCaller
 from feint.models.estimators.copies import Copy, is_solvable, make_copy
 from feint.models.estimators.forest import Forest
 from feint.models.estimators.libraries import Unsupported
 from feint.models.estimators.pipeline import UnpackedPipeline
 from feint.models.outputs import OutputFormat
+from feint.threats.numeric import NumericSpace
 from feint.threats.space import Space
 
 _BATCH_VALUES = 2**22
@@ -49,14 +50,18 @@ class Estimator(Model):
 
     Attributes:
         structure: The copy, if a certifier can read it.
+        proves: Whether what is proven of the `structure` is true of the model.
+        has_islands: Whether its kind of model gives a class many small, separate regions.
     """
 
     structure: Copy[Any] | None = None
+    proves = has_islands = False
     _smooth: Copy[smooth.Smooth] | None = None
 
     def __init__(self, pipeline: UnpackedPipeline, space: Space, options: Options) -> None:
+        assert isinstance(space, NumericSpace)
         self._pipeline, self._threshold = pipeline, options.threshold
-        self._caller = Caller(pipeline, space, options.threshold, options.outputs)
+        self._caller = EstimatorCaller(pipeline, space, options.threshold, options.outputs)
         self.classes, self._scoring = self._caller.classes, self._caller.scoring
         self._count = len(self._caller.classes)
         self.libraries = ("sklearn", *{"xgboost", "lightgbm"} & {pipeline.library})
@@ -72,10 +77,8 @@ class Estimator(Model):
 
         self._is_checked = False
         try:
-            if options.outputs != "labels" and (
-                copy := make_copy(pipeline, space, self._threshold)
-            ):
-                self._keep_copy(copy)
+            if options.outputs != "labels":
+                self._keep_copy(make_copy(pipeline, space, self._threshold))
         except Unsupported as reason:
             self._give_up_copy(str(reason))
         known = self._smooth is not None or self.proves
@@ -86,8 +89,10 @@ class Estimator(Model):
         self.steady = known and (exact or self._smooth is None)
         self.calls = 1 + (not known and self._scoring is not None and self._threshold is None)
 
-    def _keep_copy(self, copy: Copy[Any]) -> None:
+    def _keep_copy(self, copy: Copy[Any] | None) -> None:
         """A structure that proves nothing can still find examples."""
+        if copy is None:
+            return
         classifier = copy.classifier
         self.has_islands = isinstance(classifier, smooth.KernelSVM | smooth.Neighbours)
         if is_solvable(classifier):

@@ -9,13 +9,13 @@ from torch import Tensor
 from feint.errors import InputError
 from feint.models.estimators.libraries import guarded
 from feint.models.estimators.pipeline import UnpackedPipeline
-from feint.threats.space import Space
+from feint.threats.numeric import NumericSpace
 from feint.threats.tabular.frames import is_frame
 
 _SEVERAL_LABELS = "The model gives several labels per sample; Feint needs one."
 
 
-class Caller:
+class EstimatorCaller:
     """Each call gets data of its own, since a step may work in place.
 
     Attributes:
@@ -25,7 +25,7 @@ class Caller:
     def __init__(
         self,
         pipeline: UnpackedPipeline,
-        space: Space,
+        space: NumericSpace,
         threshold: float | None = None,
         outputs: str | None = None,
     ) -> None:

@@ -6,14 +6,14 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
-from feint.models.estimators.caller import Caller
+from feint.models.estimators.caller import EstimatorCaller
 from feint.models.estimators.forest import Forest
 from feint.models.estimators.libraries import Unsupported
 from feint.models.estimators.links import Link, smooth_link
 from feint.models.estimators.pipeline import UnpackedPipeline
 from feint.models.estimators.preprocessor import AffinePreprocessor
 from feint.models.estimators.smooth import Linear, Neighbours, smooth_copy
-from feint.threats.space import Space
+from feint.threats.numeric import NumericSpace
 from feint.threats.tabular.frames import is_frame
 
 Kind = TypeVar("Kind")
@@ -46,7 +46,7 @@ def is_solvable(classifier: object) -> bool:
 
 
 def make_copy(
-    pipeline: UnpackedPipeline, space: Space, threshold: float | None = None
+    pipeline: UnpackedPipeline, space: NumericSpace, threshold: float | None = None
 ) -> Copy[Any] | None:
     """`None` for an unknown classifier. Raises `Unsupported` if a known one cannot be copied."""
     if isinstance(trees := pipeline.ensemble, Unsupported):
@@ -57,7 +57,7 @@ def make_copy(
     if len(space.shape) != 1:
         raise Unsupported("samples that are not rows")
     # The user's own call gives the clearest error about data that does not fit.
-    caller = Caller(pipeline, space)
+    caller = EstimatorCaller(pipeline, space)
     caller.predict(space.first_rows())
     names = list(space.x.columns) if is_frame(space.x) else list(range(space.shape[0]))
     preprocessor = AffinePreprocessor(pipeline.steps, pipeline.lineage(names), space)

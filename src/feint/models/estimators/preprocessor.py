@@ -11,7 +11,8 @@ from scipy import sparse
 from feint.errors import InputError
 from feint.models.estimators.libraries import Unsupported, dense, guarded
 from feint.models.estimators.lineage import ColumnLineage
-from feint.threats.space import Space
+from feint.threats.numeric import NumericSpace
+from feint.threats.tabular.space import TableSpace
 
 _PROBE_VALUES = 2**22
 # The Jacobian is measured over a move so long that no offset's rounding shows in it.
@@ -43,9 +44,9 @@ class AffinePreprocessor:
         precision: The values that each column can take.
     """
 
-    def __init__(self, steps: list[Any], lineage: ColumnLineage, space: Space) -> None:
+    def __init__(self, steps: list[Any], lineage: ColumnLineage, space: NumericSpace) -> None:
         self._steps, self._space, self.mixes = steps, space, lineage.mixes
-        self.choices = space.table.choices if space.table else []
+        self.choices = space.table.choices if isinstance(space, TableSpace) else []
         self.low, self.high, self.gaps = space.extent
         self._constants = np.array([feature.constants for feature in lineage.features])
         self.precision = space.precision
@@ -114,8 +115,8 @@ class AffinePreprocessor:
 
     def exact(self, points: np.ndarray) -> np.ndarray:
         """The exact values of what a model is given."""
-        values = points * self._space.levels
-        return values.round() if self._space.whole else values
+        levels = self._space.levels
+        return (points * levels).round() if levels > 1 else points
 
     @cached_property
     def _constant_terms(self) -> np.ndarray:
