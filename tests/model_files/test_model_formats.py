@@ -242,6 +242,12 @@ def predict(batch):
     assert isinstance(batch, np.ndarray)
     return batch
 
+def trained():
+    model = build()
+    model[1](model[1].weight).sum().backward()
+    model[1].bias.data -= model[1].bias.grad
+    return model
+
 def forgetful():
     build()
 
@@ -266,6 +272,9 @@ def test_a_python_file_gives_a_builder_a_model_or_a_function(tmp_path):
     path, places = script(tmp_path), list(sys.path)
     first, second = (feint.load_model(f"{path}:build") for _ in range(2))
     assert torch.equal(first(IMAGES), shipped(second)(IMAGES))
+    with torch.inference_mode():
+        trained = feint.load_model(f"{path}:trained")
+    assert torch.allclose(trained[1].bias, first[1].bias - 3)
     assert feint.load_model(f"{path}:ready")(IMAGES).shape == (5, 3)
     assert feint.load_model(f"{script(tmp_path / 'other', 7)}:build")(IMAGES).shape == (5, 7)
     predict = shipped(feint.load_model(f"{path}:predict", mean=[1, 2], std=2))

@@ -64,8 +64,8 @@ def test_a_linear_graph_gets_its_closed_form_from_gradients(tmp_path, shape, ste
 def test_onnx_runtime_is_the_judge(tmp_path):
     path = write(tmp_path, [1, 12], LINEAR, ("Softmax", ...))
     model = feint.load_model(path)
-    (twin,) = model.twins.values()
-    twin.layers[0].weight.mul_(1.01)
+    (converted,) = model.converted.values()
+    converted.layers[0].weight.mul_(1.01)
     result = feint.attack(model, X, Y, feint.Linf(EPS))
     session = onnxruntime.InferenceSession(path)
     scores = [session.run(None, {"x": row[None]})[0][0] for row in result.adversarial]
@@ -95,7 +95,7 @@ def test_a_wrong_translation_is_noticed_behind_a_saturated_softmax(tmp_path, mon
 
 def test_a_graph_that_pools_over_its_batch_of_one_keeps_its_gradients(tmp_path):
     opened = open_model(write(tmp_path, [1, 12], ("ReduceMean", ..., whole(0)), LINEAR))
-    assert "1 at a time" in opened.findings[0]
+    assert opened.findings[0].code == "onnx_fixed_batch" and "1 at a time" in opened.findings[0]
     assert (survivors(opened.model)[0] == truly_robust()).all()
 
 
@@ -217,7 +217,7 @@ def test_a_graphs_own_label_is_its_prediction(tmp_path, steps, scores, kind, has
     assert bool(result.cost.gradients) == has_gradients
 
 
-def test_a_softmax_over_parts_of_a_row_gets_no_twin(tmp_path):
+def test_a_softmax_over_parts_of_a_row_is_not_converted(tmp_path):
     steps = [("Reshape", ..., whole(-1, 2, 6)), ("Softmax", ...), ("Flatten", ...)]
     with pytest.raises(feint.InputError, match="one row of scores"):
         feint.load_model(write(tmp_path, [1, 12], *steps))

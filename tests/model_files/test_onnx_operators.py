@@ -158,15 +158,15 @@ def split(case):
 
 
 def compare(model, batch):
-    """Holds the twin, on five samples at once, to ONNX Runtime on each."""
+    """Holds the converted graph, on five samples at once, to ONNX Runtime on each."""
     x = noise(5, *SHAPE, seed=3)
     session = onnxruntime.InferenceSession(model.SerializeToString())
     expected = [
         session.run(None, {"x": np.stack([row] * batch)})[0].reshape(batch, -1)[0] for row in x
     ]
-    twin, _ = convert(model, model.graph.output[0].name, torch.tensor(noise(3, *SHAPE)), batch)
-    np.testing.assert_allclose(twin(torch.tensor(x)), expected, rtol=1e-4, atol=1e-5)
-    return twin
+    converted, _ = convert(model, model.graph.output[0].name, torch.tensor(noise(3, *SHAPE)), batch)
+    np.testing.assert_allclose(converted(torch.tensor(x)), expected, rtol=1e-4, atol=1e-5)
+    return converted
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(s[0] for s in split(case)[1]))
@@ -241,13 +241,13 @@ def test_a_transformer_with_a_fixed_batch_takes_any(batch):
 @pytest.mark.parametrize(("half", "whole_activation"), [(0.5, True), (0.499, False)])
 def test_a_gelu_that_is_spelt_out_becomes_one_step(half, whole_activation):
     steps = [("Div", ..., F(2**0.5)), ("Erf", ...), ("Add", ..., F(1)), ("Mul", "x", ...)]
-    twin = compare(build([1, *SHAPE], *steps, ("Mul", ..., F(half))), 1)
-    assert (len(twin.layers) == 1) == whole_activation
+    converted = compare(build([1, *SHAPE], *steps, ("Mul", ..., F(half))), 1)
+    assert (len(converted.layers) == 1) == whole_activation
 
 
 @pytest.mark.parametrize("axis", [-1, 1])
 def test_a_layer_norm_that_is_spelt_out_becomes_one_step(axis):
     mean = ("ReduceMean", ..., whole(axis))
     variance = [mean, ("Sub", "x", ...), ("Pow", ..., F(2)), mean, ("Add", ..., F(0.01))]
-    twin = compare(build([1, *SHAPE], *variance, ("Sqrt", ...), ("Div", "v1", ...)), 1)
-    assert (len(twin.layers) == 1) == (axis == -1)
+    converted = compare(build([1, *SHAPE], *variance, ("Sqrt", ...), ("Div", "v1", ...)), 1)
+    assert (len(converted.layers) == 1) == (axis == -1)

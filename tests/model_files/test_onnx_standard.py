@@ -1,4 +1,4 @@
-"""The twin against the node tests that the onnx package generates: equal, or refused."""
+"""The converted graph against the node tests that the onnx package generates: equal, or refused."""
 
 import warnings
 
@@ -41,7 +41,7 @@ def as_array(value):
 
 
 def translated(case, result):
-    """One result of the twin, with the first input as a single sample and the rest as weights."""
+    """One converted result, with the first input as a single sample and the rest as weights."""
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     graph = model.graph
@@ -52,10 +52,10 @@ def translated(case, result):
     graph.node.insert(0, helper.make_node("Gather", ["batch", "first"], [graph.input[0].name]))
     graph.input[0].name = "batch"
     batch = torch.tensor(x)[None]
-    twin, _ = convert(model, result, batch, 1)
+    converted, _ = convert(model, result, batch, 1)
     made = []
-    twin.layers[-1].register_forward_hook(lambda _, __, output: made.append(output))
-    twin(batch)
+    converted.layers[-1].register_forward_hook(lambda _, __, output: made.append(output))
+    converted(batch)
     place = list(graph.node[-1].output).index(result)
     return (made[0][place] if isinstance(made[0], tuple) else made[0]).double().numpy()
 

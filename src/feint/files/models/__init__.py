@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from feint.core.arrays import as_array, as_tensor
-from feint.core.locking import synchronized
+from feint.core.call import Call
 from feint.errors import InputError
 from feint.files.models import formats, hubs, scripts
 from feint.files.spec import ModelSpec
@@ -40,16 +41,20 @@ def load_model(source: Source, *, trust: bool = False, mean: Any = None, std: An
     return open_model(source, trust=trust, mean=mean, std=std).model
 
 
-@synchronized
 def open_model(
     source: Source, *, trust: bool = False, mean: Any = None, std: Any = None
 ) -> ModelSpec:
     """As `load_model`, with what the source says about the data that the model takes."""
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"source must be a path or a name, not a {type(source).__name__}.")
-    text = os.fspath(source)
-    path = Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib's raises on an unknown user)
-    hub, colon, name = text.partition(":")
+    # A Python file may draw or train its model, which must be the same each time.
+    with Call(seed=0), torch.enable_grad():
+        return _open(os.fspath(source), trust, mean, std)
+
+
+def _open(source: str, trust: bool, mean: Any, std: Any) -> ModelSpec:
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib's raises on an unknown user)
+    hub, colon, name = source.partition(":")
     if colon and hub in hubs.READERS:
         return hubs.READERS[hub](name, mean, std)
     if os.path.isdir(path):  # noqa: PTH112 (pathlib's raises on a name that is too long)

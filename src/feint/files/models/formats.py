@@ -80,7 +80,7 @@ def open_file(path: Path, trust: bool) -> ModelSpec:
     if head.startswith(b"\x08") or suffix == ".onnx":  # An ONNX file opens with its IR version.
         need("onnx", "onnx")
         need("onnxruntime", "onnx")
-        from feint.files.models.onnx import open_graph
+        from feint.files.models.onnx.classifiers import open_graph
 
         return open_graph(path)
     if suffix in _PICKLE_SUFFIXES:

@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from feint.core.eval_mode import seeded
 from feint.core.findings import Finding
 from feint.errors import InputError
 from feint.files.models.batches import fit
@@ -60,7 +58,7 @@ def open_timm(name: str, mean: Any, std: Any) -> ModelSpec:
         name = f"local-dir:{name}"
     elif "/" in name and ":" not in name:
         name = f"hf-hub:{name}"
-    with reading(name, "a timm model"), seeded(0), torch.inference_mode(False):
+    with reading(name, "a timm model"):
         network = timm.create_model(name, pretrained=True)
         config = timm.data.resolve_model_data_config(network)
         transform = timm.data.create_transform(**config, normalize=False)
@@ -87,7 +85,7 @@ def _timm_class_names(timm: Any, network: Any) -> list[str] | None:
 
 def open_transformers(name: str, mean: Any, std: Any) -> ModelSpec:
     transformers = need("transformers", "hub")
-    with reading(name, "a Hugging Face image classifier"), seeded(0), torch.inference_mode(False):
+    with reading(name, "a Hugging Face image classifier"):
         settings, _ = transformers.PretrainedConfig.get_config_dict(name)
         if "pretrained_cfg" in settings and "architecture" in settings:
             return open_timm(name, mean, std)

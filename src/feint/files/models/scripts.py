@@ -11,7 +11,6 @@ from typing import Any
 
 from torch import nn
 
-from feint.core.eval_mode import seeded
 from feint.errors import InputError
 from feint.files.models.readers import described
 from feint.files.spec import ModelSpec
@@ -24,8 +23,7 @@ def open_script(path: Path, name: str | None) -> ModelSpec:
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     try:
-        # Seeded, so that a model which is drawn or trained here is the same each time.
-        with _as_module(path.resolve()) as module, seeded(0):
+        with _as_module(path.resolve()) as module:
             exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
             model = _look_up(module, name, path)
             model = model() if _is_builder(model) else model

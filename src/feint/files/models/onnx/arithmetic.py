@@ -93,7 +93,7 @@ def _cast(node: Node) -> Callable[[Tensor], Tensor]:
     to = node.choice("to", *FLOATS, *_WHOLE)
     dtype = _WHOLE.get(to, node.floats)
     if dtype.is_floating_point and node.x.is_floating_point():
-        return nn.Identity()  # A twin computes in one precision.
+        return nn.Identity()  # A copy computes in one precision.
     return lambda x: x.to(dtype)
 
 

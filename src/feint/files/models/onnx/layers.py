@@ -28,11 +28,8 @@ def _window(node: Node, kernel: Sequence[int]) -> tuple[Any, Any, list[int], lis
         )
     ]
     less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    return (
-        (strides, dilations, less, more)
-        if mode == "SAME_UPPER"
-        else (strides, dilations, more, less)
-    )
+    before, after = (less, more) if mode == "SAME_UPPER" else (more, less)
+    return strides, dilations, before, after
 
 
 def torch_pads(before: Sequence[int], after: Sequence[int]) -> list[int]:
@@ -78,7 +75,7 @@ def _pool(node: Node) -> Callable[[Tensor], Tensor]:
     starts = zip(node.x.shape[2:], before, strides, strict=True)
     kept = (..., *(slice(math.ceil((size + pad) / stride)) for size, pad, stride in starts))
     if node.kind == "MaxPool":
-        node.ignore("storage_order")  # Of the indices, which a twin does not give
+        node.ignore("storage_order")  # Of the indices, which a copy does not give
         most = getattr(nn, f"MaxPool{len(kernel)}d")(kernel, strides, inner, dilations, False, ceil)
         return most if native else lambda x: most(functional.pad(x, pads, value=-math.inf))[kept]
     node.require(set(dilations) == {1}, "dilations")
@@ -127,7 +124,7 @@ def _batch_norm(node: Node) -> nn.Module:
 
 def _layer_norm(node: Node) -> Callable[..., Tensor]:
     shape, eps = node.x.shape[node.get("axis", -1) :], node.get("epsilon", 1e-5)
-    node.ignore("stash_type")  # A twin computes in one precision.
+    node.ignore("stash_type")  # A copy computes in one precision.
     if node.kind == "RMSNormalization":
         return lambda x, scale: functional.rms_norm(x, shape, scale.expand(shape), eps)
     return lambda x, scale, bias=None: functional.layer_norm(

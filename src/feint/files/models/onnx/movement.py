@@ -113,11 +113,10 @@ def _pad(node: Node) -> Callable[[Tensor], Tensor]:
     node.require(min(pads) >= 0, f"negative pads with mode={mode!r}")
     kind = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
     # PyTorch pads in these modes on the last axes only, so they go there.
-    axes = [axis for axis in range(node.x.ndim) if before[axis] or after[axis]]
+    padded = [axis for axis in range(node.x.ndim) if before[axis] or after[axis]]
+    spare = [axis for axis in reversed(range(node.x.ndim)) if axis not in padded]
     last = list(range(2 - node.x.ndim, 0))
-    axes = [axis for axis in range(node.x.ndim)[::-1] if axis not in axes][
-        : len(last) - len(axes)
-    ] + axes
+    axes = spare[: len(last) - len(padded)] + padded
     pads = torch_pads([before[axis] for axis in axes], [after[axis] for axis in axes])
     return lambda x: functional.pad(x.movedim(axes, last), pads, kind).movedim(last, axes)
 

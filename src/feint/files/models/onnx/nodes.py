@@ -9,20 +9,20 @@ from torch import Tensor, nn
 
 
 class Unsupported(Exception):
-    """Says why a graph has no twin, as the end of "cannot be differentiated, because ..."."""
+    """Why a graph cannot be converted, as the end of "cannot be differentiated, because ..."."""
 
 
 @dataclass
 class Node:
     """One node, traced on a batch. Inputs that a translation does not take go to its result.
 
-    A translation must read every attribute of its node, or the graph gets no twin.
+    A translation must read every attribute of its node, or the graph is not converted.
 
     Attributes:
         inputs: The traced values, with `None` for one that is left out.
         fixed: Whether each input is a constant.
         outputs: How many results it has, without those that are left out.
-        floats: The precision that the twin computes in.
+        floats: The precision that the copy computes in.
     """
 
     kind: str

@@ -20,14 +20,15 @@ class Runtime:
     Attributes:
         batch: The one batch size that the graph takes, if it is fixed.
         shape: One sample's shape, with `None` for a free axis. `None` if the graph does not say.
+        optimised: Whether operators may be fused, and not run one by one as they are written.
     """
 
-    def __init__(self, model: ModelProto, outputs: Sequence[str]) -> None:
+    def __init__(self, model: ModelProto, outputs: Sequence[str], optimised: bool = True) -> None:
         source = only_input(model.graph)
         self.dtype = helper.tensor_dtype_to_np_dtype(source.type.tensor_type.elem_type)
         if self.dtype.kind not in "fiub":
             raise InputError(f"The graph's input {source.name!r} must take numbers.")
-        self.input, self.outputs = source.name, list(outputs)
+        self.input, self.outputs, self.optimised = source.name, list(outputs), optimised
         self.batch, *shape = sizes(source) or [None]
         self.shape, self._is_free = tuple(shape) or None, False
         declared = {value.name for value in model.graph.output}
@@ -35,16 +36,9 @@ class Runtime:
         self.content = model.SerializeToString()
         self._start()
 
-    def literal(self) -> "Runtime":
-        """The same graph, run operator by operator as it is written."""
-        other = object.__new__(Runtime)
-        vars(other).update(vars(self))
-        other._start(optimised=False)
-        return other
-
-    def _start(self, optimised: bool = True) -> None:
+    def _start(self) -> None:
         options = onnxruntime.SessionOptions()
-        if not optimised:
+        if not self.optimised:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4  # Errors are raised too.
         options.intra_op_num_threads = torch.get_num_threads()

@@ -2,7 +2,7 @@
 
 Whatever does not depend on the input's values, such as arithmetic on shapes, is worked out once
 by ONNX's reference implementation. The rest runs on two batch sizes, which shows the axis that
-holds the batch in each value. So the twin takes any batch size, even if the graph takes one.
+holds the batch in each value. So the copy takes any batch size, even if the graph takes one.
 """
 
 from collections import deque
@@ -18,23 +18,25 @@ from torch import Tensor
 
 from feint.files.models.batches import free_batch
 from feint.files.models.onnx.arithmetic import ARITHMETIC
+from feint.files.models.onnx.converted import ConvertedGraph, Step, join_layer_norms
 from feint.files.models.onnx.layers import LAYERS
 from feint.files.models.onnx.loading import attributes, only_input
 from feint.files.models.onnx.movement import MOVEMENT
 from feint.files.models.onnx.nodes import Node, Unsupported
-from feint.files.models.onnx.twin import Step, Twin, join_layer_norms
 
 OPERATORS = LAYERS | ARITHMETIC | MOVEMENT
 _NEVER_CONSTANT = ("Random", "Bernoulli", "Multinomial", "Loop", "Scan")
 # A later version of an operator may mean something else by the same attributes.
 _NEWEST_OPSET = 29
-# A twin holds 8-bit levels as floats. These operators neither wrap nor truncate them.
+# A copy holds 8-bit levels as floats. These operators neither wrap nor truncate them.
 _KEEP_LEVELS = {*MOVEMENT, "MaxPool", "Clip", "Relu", "Max", "Min"}
 _READ_LEVELS = {"Cast", "DequantizeLinear"}
 
 
-def convert(model: ModelProto, result: str, samples: Tensor, batch: int) -> tuple[Twin, int]:
-    """The twin up to the value `result`, and the values per sample in its widest activation."""
+def convert(
+    model: ModelProto, result: str, samples: Tensor, batch: int
+) -> tuple[ConvertedGraph, int]:
+    """The copy up to the value `result`, and the values per sample in its widest activation."""
     declared = only_input(model.graph)
     source, trace = declared.name, _Trace(model, torch.promote_types(samples.dtype, torch.float32))
     if declared.type.tensor_type.elem_type == TensorProto.UINT8 and samples.is_floating_point():
@@ -54,7 +56,7 @@ def convert(model: ModelProto, result: str, samples: Tensor, batch: int) -> tupl
         raise Unsupported("its output does not depend on its input")
     try:
         join_layer_norms(trace.steps, trace.tensors, trace.live)
-        return Twin(trace.steps, trace.tensors, (source, result)), trace.widest // batch
+        return ConvertedGraph(trace.steps, trace.tensors, (source, result)), trace.widest // batch
     except (RuntimeError, ValueError, IndexError) as error:
         raise Unsupported("Feint cannot join its operators") from error
 

@@ -33,10 +33,13 @@ class Step:
 class _Call(nn.Module):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
-        self.forward = function  # type: ignore[method-assign]
+        self.function = function
+
+    def forward(self, *inputs: Tensor) -> Any:
+        return self.function(*inputs)
 
 
-class Twin(nn.Module):
+class ConvertedGraph(nn.Module):
     """Runs steps in order, and gives one flat row per sample."""
 
     def __init__(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
+from feint.core.findings import Finding
 from feint.errors import InputError
 from feint.files.models.onnx.loading import FLOATS, attributes, sizes
 
@@ -14,11 +15,17 @@ _SOFTMAXES = ("Softmax", "LogSoftmax")
 _LOOKUPS = ("Gather", "ArrayFeatureExtractor")
 _CUTS = ("Greater", "GreaterOrEqual", "Round")
 
-_CHOSEN = "The ONNX graph has several outputs. Feint took {name!r} as its scores."
-_LABEL = "The ONNX graph's label {name!r} is not simply its top score. Feint judges by it."
-_CLASSICAL = (
+_CHOSEN = Finding(
+    "onnx_output_chosen", "The ONNX graph has several outputs. Feint took {name!r} as its scores."
+)
+_LABEL = Finding(
+    "onnx_own_label",
+    "The ONNX graph's label {name!r} is not simply its top score. Feint judges by it.",
+)
+_CLASSICAL = Finding(
+    "onnx_classical",
     "The ONNX graph holds a classical model, which Feint cannot differentiate or solve in that "
-    "form, so it is attacked as a black box. Pass the estimator itself for a stronger search."
+    "form, so it is attacked as a black box. Pass the estimator itself for a stronger search.",
 )
 
 
@@ -35,10 +42,10 @@ class Prediction:
     scores: str | None
     label: str | None = None
     classes: np.ndarray | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Finding, ...] = ()
 
 
-class Outputs:
+class GraphOutputs:
     def __init__(self, graph: GraphProto) -> None:
         self._graph = graph
         self._makers = {name: node for node in graph.node for name in node.output}
