@@ -80,6 +80,7 @@ def test_answers_outlive_a_failing_oracle_and_are_not_bought_again():
     broken, mended = Oracle(limit=15), Oracle()
     with pytest.warns(feint.FeintWarning, match="failed after 15 answers"):
         first = transfer.substitute(broken, SEEDS, 50, batch_size=5)
+    assert [finding.code for finding in first.findings] == ["oracle_failed"]
     assert first.queries == 15 and np.array_equal(first.x, broken.asked)
     second = transfer.substitute(mended, first.x, 12, labels=first.y)
     assert (
@@ -105,6 +106,41 @@ def test_a_substitute_of_a_network_agrees_with_it_and_its_examples_transfer(case
     assert (
         transfer.craft(result, x, y, feint.Linf(0.25), victim=model, steps=10).transfer_rate > 0.7
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+def test_a_module_is_asked_about_pixels_from_0_to_1_however_they_are_stored(dtype):
+    levels = torch.from_numpy(SEEDS * 255).round()
+    seeds = (levels if dtype == torch.uint8 else levels / 255).to(dtype)
+    oracle, asked = nn.Identity(), []
+    oracle.register_forward_hook(lambda _, batch, __: asked.append(batch[0]))
+    result = transfer.substitute(oracle, seeds, 10, domain=feint.Pixels())
+    assert torch.allclose(torch.cat(asked), levels.float() / 255)
+    assert result.y.tolist() == levels.argmax(1).tolist()
+
+
+def test_an_oracle_that_was_exported_for_one_batch_size_is_given_no_other():
+    program = torch.export.export(nn.Softmax(1), (torch.rand(4, 6),))
+    result = transfer.substitute(program.module(), SEEDS.astype(np.float32), 10)
+    assert result.y.tolist() == SEEDS.argmax(1).tolist()
+
+
+def test_a_recurrent_network_is_differentiated_without_cudnn_and_keeps_what_it_learnt():
+    with_cudnn = []
+
+    class Recurrent(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.cell = nn.BatchNorm1d(6, momentum=1), nn.RNN(6, 2, batch_first=True)
+
+        def forward(self, x):
+            if x.requires_grad:
+                with_cudnn.append(torch.backends.cudnn.enabled)
+            return self.cell(self.norm(x)[:, None])[0][:, 0]
+
+    result = transfer.substitute(rule, SEEDS, 12, model=Recurrent())
+    assert with_cudnn == [False] and torch.backends.cudnn.enabled
+    assert np.allclose(result.model.norm.running_mean, result.x.mean(0), atol=0.05)
 
 
 def test_a_seed_repeats_and_named_classes_reach_craft():

@@ -1,6 +1,5 @@
 """`rp2`: from the user's photos to judged stickers."""
 
-import time
 import warnings
 from dataclasses import asdict
 from typing import Any
@@ -12,16 +11,14 @@ from torch import Tensor
 from feint.core import checks
 from feint.core.arrays import like
 from feint.core.findings import Finding
-from feint.core.locking import synchronized
-from feint.core.options import Options
-from feint.core.progress import Progress
+from feint.core.json_values import plain
+from feint.core.options import READING, RUNNING, Options
 from feint.errors import FeintWarning, InputError
-from feint.models.backward.choose import STRAIGHT_THROUGH
 from feint.physical import masks
 from feint.physical.camera import Views
 from feint.physical.design import Design
 from feint.physical.eot import EOTLoss, FixedViews
-from feint.physical.framing import borrowed, find_framing, prediction_findings
+from feint.physical.framing import find_framing, new_call, prediction_findings
 from feint.physical.geometry import Size, at_most, size_of, typical
 from feint.physical.photos import Photos, exposure_of, shared_corners
 from feint.physical.printing import read_palette
@@ -47,9 +44,6 @@ NOT_SAFE = Finding(
     "A low rate says only that these stickers failed, not that the model is robust. Try more "
     "steps, a larger area or another target.",
 )
-HURRIED = Finding(
-    "time_limit", "The time limit cut the search short, so better stickers may exist."
-)
 BLIND = Finding(
     "zero_gradients",
     "The model's gradients are zero, so the stickers could not be optimised, and their rate says "
@@ -60,7 +54,6 @@ _LONGEST_SIDE = 1024  # of `.sticker` and `.mask`
 _FEWEST_TO_SPLIT = 8
 
 
-@synchronized
 def rp2(
     model: Any,
     photos: Any,
@@ -119,16 +112,16 @@ def rp2(
     >>> stickers.success_rate, stickers.coverage <= 0.3
     (1.0, True)
     """
-    began, given = time.monotonic(), Options.of(options)
+    given = Options.of(options, (*RUNNING, *READING, "precision", "time_limit"), "rp2")
     views = Views() if views is None else views
     _check_settings(area, pieces, views, subtlety, steps)
-    with borrowed(given) as loan, Progress(1, given.progress) as progress:
+    with new_call(given) as call:
         album = Photos(photos, "photos", corners, channel_axis=given.channel_axis)
         colours = read_palette(palette, album.channels)
         marked = None if mask is None else masks.read_mask(mask, "mask")
         seeds = np.random.SeedSequence(given.seed).generate_state(3).tolist()
         seen, tested, unseen = _split(album, test, test_corners, given.channel_axis, seeds[0])
-        framed = find_framing(model, album, (label, target), loan, given, size=size, crop=crop)
+        framed = find_framing(model, album, (label, target), call, size=size, crop=crop)
 
         frames, whiteness, sizes, fingerprints = [], [], [], []
         for scene in (album[row] for row in range(len(album))):
@@ -144,15 +137,14 @@ def rp2(
         if not fixed.right.any():
             raise InputError(
                 "The model reads no clean view of the test photos as "
-                f"{framed.label_and_target[0]!r}, so there is nothing to attack.",
+                f"{framed.label!r}, so there is nothing to attack.",
                 cure="Check the label, and pass the model's input size as `size=(height, width)`. "
                 "It gets floats in [0, 1]: move any standardisation into it with "
                 "`feint.normalized(model, mean, std)`.",
             )
         plane = size_of(on_object)
         loss = EOTLoss(framed, [frames[row] for row in seen], exposures, plane, views, seeds[1])
-        progress.block(slice(0, 1), 0, 1)
-        design = Design(loss, colours, steps, given.time_limit, progress)
+        design = Design(loss, colours, steps, call)
         if marked is None:
             marked = design.find_mask(masks.MaskBuilder(on_object, loss.cells, area, pieces))
         sticker = design.find_colours(marked, subtlety)
@@ -161,42 +153,36 @@ def rp2(
     history = pd.DataFrame(loss.history, columns=["loss", "success_rate"])
     known = {fingerprints[row] for row in seen}
     familiar = sum(fingerprint in known for fingerprint in fixed.fingerprints)
-    notes = framed.findings + _rate_findings(table, history, familiar, len(unseen))
+    call.note(*_rate_findings(table, history, familiar, len(unseen)))
     if corners is not None and tested.corners is None:
-        notes.append(TEST_WITHOUT_CORNERS)
-    if design.hurried:
-        notes.append(HURRIED)
-    if loss.straight_through:
-        notes.append(STRAIGHT_THROUGH)
+        call.note(TEST_WITHOUT_CORNERS)
     if loss.blind:
-        notes.append(BLIND)
-        warnings.warn(BLIND, FeintWarning, stacklevel=3)
+        call.note(BLIND)
+        warnings.warn(BLIND, FeintWarning, stacklevel=2)
     return Stickers(
-        album.convert(sticker),
-        like(album.template, marked),
-        like(album.template, on_object),
-        *framed.label_and_target,
+        sticker=album.convert(sticker),
+        mask=like(album.template, marked),
+        outline=like(album.template, on_object),
+        label=framed.label,
+        target=framed.target,
         views=table,
         examples=examples,
         history=history.assign(stage=design.stages),
         white=white,
         corners=album.corners,
         fingerprints=np.array(fingerprints),
-        findings=notes,
-        cost=framed.cost(time.monotonic() - began),
-        settings=framed.settings
-        | {
-            "mask": "found" if mask is None else "given",
-            "area": float(area),
-            "pieces": int(pieces),
-            "subtlety": float(subtlety),
-            "steps": int(steps),
-            "time_limit": given.time_limit and float(given.time_limit),
-            "views": {k: list(v) if type(v) is tuple else v for k, v in asdict(views).items()},
-            "palette": (colours * 255).round().int().tolist(),
-            "sticker_axis": album.axis,
-            "new_photos": not familiar,
-        },
+        **framed.record(
+            mask="found" if mask is None else "given",
+            area=float(area),
+            pieces=int(pieces),
+            subtlety=float(subtlety),
+            steps=int(steps),
+            time_limit=given.time_limit and float(given.time_limit),
+            views=plain(asdict(views)),
+            palette=(colours * 255).round().int().tolist(),
+            sticker_axis=album.axis,
+            new_photos=not familiar,
+        ),
     )
 
 

@@ -7,11 +7,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from feint.core.progress import Progress
+from feint.core.call import Call
+from feint.core.findings import Finding
 from feint.physical.eot import EOTLoss
 from feint.physical.geometry import as_layer, enlarge, fit, size_of
 from feint.physical.masks import MaskBuilder
 from feint.physical.printing import nearest
+
+HURRIED = Finding(
+    "time_limit", "The time limit cut the search short, so better stickers may exist."
+)
 
 _COLOUR_STEP, _OPACITY_STEP, _EDGE_STEP = 0.2, 0.1, 0.3
 _PRINTABLE_AT = 0.8  # the share of the work after which every colour shown is the palette's
@@ -54,21 +59,14 @@ class Design:
         stages: The stage of each step so far.
     """
 
-    def __init__(
-        self,
-        loss: EOTLoss,
-        palette: Tensor,
-        steps: int,
-        seconds: float | None,
-        progress: Progress,
-    ) -> None:
+    def __init__(self, loss: EOTLoss, palette: Tensor, steps: int, call: Call) -> None:
         self._loss, self._palette = loss, palette.to(loss.device)
-        self._steps, self._seconds, self._progress = steps, seconds, progress
+        self._steps, self._call, self._progress = steps, call, call.progress(1)
+        self._progress.block(slice(0, 1), 0, 1)
         self._colours = self._palette.mean(0)[:, None, None].repeat(1, *loss.cells)
         self._colour_direction = _Adam(0)
         self._began, self._done = time.monotonic(), 0.0
         self.stages: list[str] = []
-        self.hurried = False
 
     def find_mask(self, builder: MaskBuilder) -> Tensor:
         opacity, direction = builder.thinned(builder.allowed.float()), _Adam(0, 1)
@@ -116,13 +114,14 @@ class Design:
 
     def _stage(self, name: str, until: float) -> Iterator[float]:
         """Yields the share of the stage that is left. Work that is going easily is cut short."""
-        start = self._done
+        start, seconds = self._done, self._call.options.time_limit
         self._progress.stage(f"Finding {name}", (until - start) / (1 - start))
         while (before := self._done) < until - 1e-9:
             self.stages.append(name)
             yield (until - before) / (until - start)
             pace = _EASY_PACE if self._loss.streak >= _EASY_STREAK else 1
-            elapsed = (time.monotonic() - self._began) / self._seconds if self._seconds else 0
-            self.hurried |= elapsed > before + pace / self._steps
+            elapsed = (time.monotonic() - self._began) / seconds if seconds else 0
+            if elapsed > before + pace / self._steps:
+                self._call.note(HURRIED)
             self._done = min(until, max(before + pace / self._steps, elapsed))
             self._progress.advance((self._done - before) / (until - start))

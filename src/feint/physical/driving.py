@@ -1,9 +1,8 @@
 """The drive-by test: classify every k-th frame of a film."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,17 +10,15 @@ import torch
 from torch import Tensor
 
 from feint.core import checks
-from feint.core.intervals import clopper_pearson
-from feint.core.locking import synchronized
-from feint.core.options import Options
-from feint.core.outcome import Outcome
+from feint.core.intervals import Rate
+from feint.core.options import READING, RUNNING, Options
+from feint.core.outcome import PageParts, stored
 from feint.core.progress import Progress
 from feint.errors import InputError
-from feint.physical.framing import FramedModel, borrowed, find_framing, prediction_findings
+from feint.physical.framing import FramedModel, find_framing, new_call, prediction_findings
 from feint.physical.geometry import as_bytes, at_most, eight_bit, resize
 from feint.physical.photos import Photos, Scene
-from feint.physical.stickers import Stickers, misreading
-from feint.search.privacy import keeping, require_examples
+from feint.physical.stickers import Misreading, Stickers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,8 +27,8 @@ _BATCH = 32
 _EXAMPLES, _EXAMPLE_SIDE = 8, 128
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class DriveBy(Outcome):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class DriveBy(Misreading):
     """What a model made of a film.
 
     Attributes:
@@ -42,21 +39,11 @@ class DriveBy(Outcome):
         example_rows: Their rows in `frames`.
     """
 
-    label: Any
-    target: Any
-    frames: pd.DataFrame
-    examples: np.ndarray
-    example_rows: np.ndarray
+    kind = "drive-by"
 
-    @property
-    def success_rate(self) -> float:
-        """The share of counted frames that meet the goal. It is NaN if none counts."""
-        return float(self._successes.mean())
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """The 95% interval if frames were independent. Those of one film are not."""
-        return clopper_pearson(int(self._successes.sum()), len(self._successes))
+    frames: pd.DataFrame = stored("frames", shareable=True)
+    examples: np.ndarray = stored("examples")
+    example_rows: np.ndarray = stored("example_rows")
 
     @property
     def predictions(self) -> np.ndarray:
@@ -70,44 +57,48 @@ class DriveBy(Outcome):
 
     @property
     def verdict(self) -> str:
-        if self._successes.empty:
+        share, count = self._success.share, self._success.samples
+        if not count:
             return f"The model reads no clean frame as {self.label!r}, so there is no rate."
-        verdict = (
-            f"The model {misreading(self.label, self.target)} in {self._successes.sum()} of "
-            f"{len(self._successes)} frames ({self.success_rate:.1%})."
-        )
+        sentences = [
+            f"The model {self._goal_in_words} in {share * count:.0f} of {count} frames "
+            f"({share:.1%})."
+        ]
         if self.settings["pasted"]:
-            verdict += " The stickers were pasted in: this is not a field result."
-        return verdict
+            sentences.append("The stickers were pasted in: this is not a field result.")
+        return " ".join(sentences)
 
     @property
-    def figures(self) -> list[tuple[str, str]]:
-        (low, high), frames = self.interval, self.frames
+    def key_figures(self) -> list[tuple[str, str]]:
+        frames = self.frames
         figures = [
-            ("Success", f"{self.success_rate:.1%} (95% interval {low:.1%} to {high:.1%})"),
+            ("Success", str(self._success)),
             ("Longest run", f"{self.longest_run} in a row"),
             ("Classified", f"{len(frames):,} frames, one in every {self.settings['every']}"),
         ]
         if "clean_prediction" in frames:
             figures.append(("Right when clean", f"{frames['counted'].mean():.1%}"))
-        return [*figures, ("Cost", str(self.cost))]
+        return figures
 
-    def without_examples(self) -> Self:
-        return keeping(self, "label", "target", "frames")
+    def json_figures(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("interval", "success_rate", "longest_run")}
+
+    def page_parts(self) -> PageParts:
+        return PageParts(self.plot)
 
     def plot(self) -> "Figure":
         """Some frames, and the model's belief along the film."""
         from feint.physical.plots import plot_drive
 
-        require_examples(self, "the plot")
+        self.require_examples("the plot")
         return plot_drive(self.frames, self.examples, self.example_rows, self.label, self.target)
 
     @property
-    def _successes(self) -> pd.Series:
-        return self.frames["success"][self.frames["counted"]]
+    def _success(self) -> Rate:
+        """Its interval takes frames as independent, which those of one film are not."""
+        return Rate.of(self.frames["success"][self.frames["counted"]])
 
 
-@synchronized
 def drive_by(
     model: Any,
     frames: Any,
@@ -138,16 +129,14 @@ def drive_by(
     >>> drive_by(lambda x: x.mean((2, 3)), film, label=0, target=2).success_rate
     0.75
     """
-    began, given = time.monotonic(), Options.of(options)
+    given = Options.of(options, (*RUNNING, *READING, "precision"), "drive_by")
     checks.integer("every", every)
-    if given.time_limit is not None:
-        raise InputError("A drive-by has no search to cut short. Raise every, not time_limit.")
     if stickers is not None and (clean is not None or not isinstance(stickers, Stickers)):
         raise InputError(
             "stickers takes what rp2 returned, and pastes it on frames, which are then the clean "
             "film themselves. Pass either stickers or clean."
         )
-    with borrowed(given) as loan, Progress(1, given.progress) as progress:
+    with new_call(given) as call:
         film = Photos(frames, "frames", corners, channel_axis=given.channel_axis, every=every)
         bare = None if stickers is None else film
         if clean is not None:
@@ -155,9 +144,7 @@ def drive_by(
             if (len(bare), bare.channels) != (len(film), film.channels):
                 raise InputError("clean must have as many frames and channels as frames has.")
         goal, known = (label, target), bare is not None
-        framed = find_framing(
-            model, bare or film, goal, loan, given, size=size, crop=crop, clean=known
-        )
+        framed = find_framing(model, bare or film, goal, call, size=size, crop=crop, clean=known)
         layer = None if stickers is None else stickers.layer(film.channels)
 
         def attacked(row: int) -> Scene:
@@ -165,6 +152,7 @@ def drive_by(
                 return film[row]
             return stickers.paste(layer, film[row], shaded=True)[0]
 
+        progress = call.progress(1)
         progress.block(slice(0, 1), 0, 1)
         progress.stage("Classifying frames", 0.5 if known else 1)
         prediction, logits = _classify(framed, attacked, len(film), progress)
@@ -175,14 +163,14 @@ def drive_by(
         examples = torch.stack([framed.framing.apply(attacked(row)).image for row in rows])
 
     table = _table(framed, prediction, logits, before, every)
+    call.note(*prediction_findings(table))
     return DriveBy(
-        *framed.label_and_target,
+        label=framed.label,
+        target=framed.target,
         frames=table,
         examples=as_bytes(resize(examples, at_most(framed.framing.size, _EXAMPLE_SIDE))),
         example_rows=rows,
-        findings=framed.findings + prediction_findings(table),
-        cost=framed.cost(time.monotonic() - began),
-        settings=framed.settings | {"every": int(every), "pasted": stickers is not None},
+        **framed.record(every=int(every), pasted=stickers is not None),
     )
 
 

@@ -14,13 +14,14 @@ from torch.nn import functional
 
 from feint.attacks.objectives import LogOdds
 from feint.errors import InputError
-from feint.models.backward.choose import try_gradients
+from feint.models.backward.choose import STRAIGHT_THROUGH, try_gradients
 from feint.models.base import Modes
 from feint.physical import geometry
 from feint.physical.camera import CameraParams, Views
 from feint.physical.framing import FramedModel
 from feint.physical.geometry import Size, as_layer
 from feint.physical.photos import Photos, Scene, exposure_of
+from feint.search.goal import Goal
 
 _NEEDS_GRADIENTS = (
     "RP2 needs gradients, and this model gives none. Pass the PyTorch network itself, or make the "
@@ -44,7 +45,6 @@ class EOTLoss:
         detail: The size of the layers to pass in.
         streak: How many views in a row have been safely won.
         history: The loss and the share of views won, at each step.
-        straight_through: Whether gradients are passed through a step that cuts them (BPDA).
         blind: Whether every gradient so far has been zero.
     """
 
@@ -73,7 +73,9 @@ class EOTLoss:
         self.cells = (min(plane[0], self._seen[0]), min(plane[1], self._seen[1]))
         self.detail = (min(plane[0], 4 * self.cells[0]), min(plane[1], 4 * self.cells[1]))
         self._count = 24 if math.prod(framed.framing.size) <= _SMALL_INPUT else 8
-        self._goal = framed.goal_on(device, self._count)
+        label, target = framed.goal.label, framed.goal.target
+        goal = Goal(label.to(device), None if target is None else target.to(device))
+        self._goal = goal[torch.zeros(self._count, dtype=torch.long)]
         self.streak, self.blind = 0, True
         self.history: list[tuple[float, float]] = []
         self._calibrate(self._images[:: max(1, len(frames) // self._count)])
@@ -118,14 +120,16 @@ class EOTLoss:
         margin = float((first - second).nanmedian())
         self._sharpness = _CLEAN_MARGIN / margin if 0 < margin < 1e20 else 1.0
         points = self._framed.points(images[:2])
-        self._framed.tune(points, logits[:2])
+        half = {"full": False, "fast": True, "auto": None}[self._framed.call.options.precision]
+        model.tune(points, logits[:2].to(model.device), half=half)
         trials, failure = try_gradients(
             lambda modes: model.gradient(points, self._odds, modes, half=True)[2]
         )
         self.blind = not (trials and trials[0].alive)
         if self.blind and failure is not None:
             raise InputError(_NEEDS_GRADIENTS) from failure
-        self.straight_through = trials[0].straight_through
+        if trials[0].straight_through:
+            self._framed.call.note(STRAIGHT_THROUGH)
         self._modes: Modes = trials[0].modes
 
     def _odds(self, logits: Tensor, _: slice) -> Tensor:

@@ -1,7 +1,5 @@
 """The user's model as a camera feeds it: at its own input size, layout and crop."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -11,22 +9,19 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from feint import __version__
 from feint.core import checks
-from feint.core.arrays import as_array
-from feint.core.eval_mode import EvalMode, seeded
+from feint.core.arrays import as_array, like
+from feint.core.call import Call, versions
 from feint.core.findings import Finding
 from feint.core.options import Options
+from feint.core.outcome import Cost
 from feint.errors import InputError
 from feint.models import misreads
-from feint.models.connect import adapt, recognise
+from feint.models.base import Answer, Model
+from feint.models.connect import connect, recognise
 from feint.physical.geometry import Size, at_most, eight_bit, read_size, size_of, typical
 from feint.physical.photos import Photos, Scene
-from feint.search.budget import Budget
-from feint.search.goal import Goal, Labels
-from feint.search.result import Cost
-from feint.threats import Linf
-from feint.threats.space import space_for
+from feint.search.goal import Labels
 
 RESIZED = Finding(
     "photos_resized",
@@ -78,65 +73,35 @@ class Framing:
 
 
 class FramedModel:
-    """A model with its framing and the goal. Images are float (N, C, H, W) throughout."""
+    """A model with its framing and the goal. Images are float (N, C, H, W) throughout.
 
-    def __init__(
-        self,
-        model: Any,
-        framing: Framing,
-        photos: Photos,
-        labels: Labels,
-        loan: EvalMode,
-        options: Options,
-    ) -> None:
-        self.framing, self.options, self._labels = framing, options, labels
-        self.findings: list[str] = []
-        blank = framing.laid_out(torch.zeros(1, photos.channels, *framing.size))
-        if isinstance(photos.template, Tensor):
-            exact = photos.dtype if photos.dtype.is_floating_point else blank.dtype
-            space = space_for(blank.to(photos.template.device, exact), Linf())
-        else:
-            space = space_for(blank.numpy(), Linf())
-        self.model = adapt(model, space, loan, options)
-        self.model.expect(*labels.expected)
+    Attributes:
+        label, target: As the user names them.
+    """
+
+    def __init__(self, model: Model, framing: Framing, labels: Labels, call: Call) -> None:
+        self.model, self.framing, self.call = model, framing, call
+        labels.bind(model.output_format.class_count, model.classes)
+        self._named, self.goal = labels.classes, labels.goal(slice(1), torch.zeros(1))
+        names, target = self._named.tolist(), self.goal.target
+        self.label = names[int(self.goal.label)]
+        self.target = None if target is None else names[int(target)]
 
     def points(self, images: Tensor) -> Tensor:
         return self.framing.laid_out(images).flatten(1).to(self.model.device, self.model.dtype)
 
-    def goal_on(self, device: torch.device, count: int) -> Goal:
-        rows = torch.zeros(count, dtype=torch.long, device=device)
-        return self._labels.goal(slice(1), rows)[rows]
-
-    def tune(self, points: Tensor, logits: Tensor) -> None:
-        precision = self.options.precision
-        half = precision == "fast" or (precision == "auto" and self.model.is_wide)
-        self.model.tune(points, logits.to(self.model.device), half=half)
-
     def predict(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The user's own model's class indices and logits, on the CPU."""
-        scores, logits, prediction = self.model.answer(self.points(images))
-        return prediction.masked_fill(scores.isnan().any(1), _NO_ANSWER).cpu(), logits.cpu()
-
-    def aim(self) -> None:
-        """Finds the label and target among the model's classes, once it has been called."""
-        self._labels.bind(self.model.output_format.class_count, self.model.classes)
-        self.goal = self._labels.goal(slice(1), torch.zeros(1))
+        answer = self.model.answer(self.points(images))
+        return _prediction(answer), answer.logits.cpu()
 
     def check(self, images: Tensor, *, labelled: bool, uint8: bool) -> None:
         """Refuses a model that would be misread. `labelled` images show the object unchanged."""
         model, points = self.model, self.points(images)
-        unlimited = Budget(len(points), model.device, None, None, 1)
-        clean = model.answer(points)
         dimmed = self.points(eight_bit(images / 2))
-        probe = misreads.Probe(model, points, clean, unlimited, dimmed.__getitem__)
+        probe = misreads.Probe(model, points, model.first_answer, None, dimmed.__getitem__)
         labels = self.goal.label.to(model.device).expand(len(points)) if labelled else None
         misreads.check(probe, labels, eight_bit=uint8)
-
-    @property
-    def classes(self) -> np.ndarray:
-        """The label of each class. A model that gives only labels may show more as it goes."""
-        named, own = self._labels.classes, self.model.classes
-        return named if own is None else np.concatenate([named, own[len(named) :]])
 
     def fooled(self, prediction: Tensor) -> np.ndarray:
         return (self.goal.met_by(prediction) & (prediction != _NO_ANSWER)).numpy()
@@ -146,49 +111,38 @@ class FramedModel:
 
     def named(self, prediction: Tensor) -> np.ndarray:
         """The labels of class indices, with NaN where the model gave no answer."""
-        return pd.Series(self.classes).reindex(prediction.numpy()).to_numpy()
+        named, own = self._named, self.model.classes
+        if own is not None:  # A model that gives only labels may show more as it goes.
+            named = np.concatenate([named, own[len(named) :]])
+        return pd.Series(named).reindex(prediction.numpy()).to_numpy()
 
-    @property
-    def label_and_target(self) -> tuple[Any, Any]:
-        names, goal = self.classes.tolist(), self.goal
-        return names[int(goal.label)], None if goal.target is None else names[int(goal.target)]
-
-    def cost(self, seconds: float) -> Cost:
-        return Cost(self.model.forwards, self.model.gradients, seconds)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        margin, threshold = self.framing.margin, self.options.threshold
-        outputs = "probabilities" if self.model.output_format.probabilities else "logits"
-        return {
+    def record(self, **settings: Any) -> dict[str, Any]:
+        """What every outcome holds: the call's findings, its cost and its settings."""
+        model, call, margin = self.model, self.call, self.framing.margin
+        settings |= {
             "size": list(self.framing.size),
             "crop": False if margin is None else margin,
-            "seed": int(self.options.seed),
-            "device": str(self.model.device),
-            "batch_size": int(self.model.batch_size),
-            "precision": "fast" if self.model.has_half_copy else "full",
-            "outputs": outputs if "scores" in self.model.offers else "labels",
-            "threshold": threshold and float(threshold),
-            "versions": {"feint": __version__, "torch": str(torch.__version__)},
+            "seed": int(call.options.seed),
+            "versions": versions(*model.libraries),
         }
+        cost = Cost(model.forwards, model.gradients, call.seconds)
+        return {"findings": call.findings, "cost": cost, "settings": model.settings | settings}
 
 
-@contextmanager
-def borrowed(options: Options) -> Iterator[EvalMode]:
-    """Leaves the model and the global random state as found, whatever the caller's grad mode."""
-    if options.queries is not None:
-        raise InputError("queries caps the passes of one sample's search, and has no meaning here.")
-    seed = int(np.random.SeedSequence([options.seed, 1]).generate_state(1)[0])
-    with torch.inference_mode(False), torch.no_grad(), EvalMode() as loan, seeded(seed):
-        yield loan
+def _prediction(answer: Answer) -> Tensor:
+    return answer.prediction.masked_fill(answer.scores.isnan().any(1), _NO_ANSWER).cpu()
+
+
+def new_call(options: Options) -> Call:
+    """A call in which a random model draws other numbers than the camera does."""
+    return Call(options, seed=int(np.random.SeedSequence([options.seed, 1]).generate_state(1)[0]))
 
 
 def find_framing(
     model: Any,
     photos: Photos,
     goal: tuple[Any, Any],
-    loan: EvalMode,
-    options: Options,
+    call: Call,
     *,
     size: Any,
     crop: Any,
@@ -207,21 +161,23 @@ def find_framing(
         sizes.append(size_of(scene.image))
         probes.append(scene.framed(at_most(sizes[-1], _PROBE_SIDE), None))
     native = typical(sizes)
+    exact = isinstance(photos.template, Tensor) and photos.dtype.is_floating_point
+    floats = photos.dtype if exact else torch.float32
     chosen, errors, spent = None, [], 0
     for framing in _framings(model, probes[0], photos.likely_axis, native, size, crop):
         if chosen is not None and not _worth_trying(framing.size, chosen.framing.size, len(probes)):
             continue
-        labels = Labels(1, _one(goal[0]), _one(goal[1]), options.classes)
+        labels = Labels(1, _one(goal[0]), _one(goal[1]), call.options.classes)
         images = torch.stack([framing.apply(probe).image for probe in probes])
+        sample = like(photos.template, framing.laid_out(images).to(floats))
         try:
-            framed = FramedModel(model, framing, photos, labels, loan, options)
-            prediction = framed.predict(images)[0]
+            connected = connect(model, sample, call, labels=labels.expected)
         except Exception as error:  # A model may refuse a shape in any way.
             errors.append(error.__cause__ or error)
             continue
         spent += len(images)
-        framed.aim()
-        if not clean or framed.right(prediction).mean() >= 0.5:
+        framed = FramedModel(connected, framing, labels, call)
+        if not clean or framed.right(_prediction(connected.first_answer)).mean() >= 0.5:
             chosen = framed
             break
         chosen = chosen or framed
@@ -234,11 +190,11 @@ def find_framing(
     chosen.model.forwards = spent
     images = torch.stack([chosen.framing.apply(probe).image for probe in probes])
     chosen.check(images, labelled=clean, uint8=photos.dtype == torch.uint8)
-    chosen.findings += chosen.model.notes
+    call.note(*chosen.model.notes)
     if size is None and chosen.framing.size != native:
-        chosen.findings.append(RESIZED.format(size=chosen.framing.size))
+        call.note(RESIZED.format(size=chosen.framing.size))
     if crop is None and chosen.framing.margin is not None:
-        chosen.findings.append(CROPPED.format(margin=chosen.framing.margin))
+        call.note(CROPPED.format(margin=chosen.framing.margin))
     return chosen
 
 

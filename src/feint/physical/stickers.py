@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from feint.core.arrays import Data, as_array, as_tensor, like
-from feint.core.intervals import clopper_pearson
-from feint.core.outcome import Outcome
+from feint.core.intervals import Rate
+from feint.core.outcome import Outcome, PageParts, Terms, stored
 from feint.errors import InputError
 from feint.physical import printing
 from feint.physical.geometry import as_layer
@@ -25,14 +25,44 @@ from feint.physical.photos import (
     shared_corners,
     to_planes,
 )
-from feint.search.privacy import has_examples, keeping, require_examples
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Stickers(Outcome):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Misreading(Outcome):
+    """How often a model misread one object, whose true class is `label`."""
+
+    label: Any = stored("label", shareable=True)
+    target: Any = stored("target", shareable=True)
+
+    @property
+    def success_rate(self) -> float:
+        """The share of the counted images that meet the goal. It is NaN if none counts."""
+        return self._success.share
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% interval of the success rate."""
+        return self._success.interval
+
+    @property
+    def terms(self) -> Terms:
+        return Terms(targeted=self.target is not None, white_box=True)
+
+    @property
+    def _success(self) -> Rate:
+        raise NotImplementedError
+
+    @property
+    def _goal_in_words(self) -> str:
+        label, target = self.label, self.target
+        return f"misreads {label!r}" if target is None else f"reads {label!r} as {target!r}"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Stickers(Misreading):
     """Stickers for an object, and how they did on simulated views that the search never saw.
 
     Attributes:
@@ -49,31 +79,26 @@ class Stickers(Outcome):
         corners, fingerprints: Of the photos given, so that `apply` knows them again.
     """
 
-    sticker: Data
-    mask: Data
-    outline: Data
-    label: Any
-    target: Any
-    views: pd.DataFrame
-    examples: np.ndarray
-    history: pd.DataFrame
-    white: float
-    corners: np.ndarray | None
-    fingerprints: np.ndarray
+    kind = "stickers"
 
-    @property
-    def success_rate(self) -> float:
-        """The share of unseen views that meet the goal, of those that were right when clean."""
-        return self._rate("success")
+    sticker: Data = stored("sticker")
+    mask: Data = stored("mask")
+    outline: Data = stored("outline")
+    views: pd.DataFrame = stored("views", shareable=True)
+    examples: np.ndarray = stored("examples")
+    history: pd.DataFrame = stored("history", shareable=True)
+    white: float = stored("white")
+    corners: np.ndarray | None = stored("corners")
+    fingerprints: np.ndarray = stored("fingerprints")
 
     @property
     def random_rate(self) -> float:
-        """The same share with the mask filled in random colours of the palette."""
+        """The success rate with the mask filled in random colours of the palette."""
         return self._rate("random_success")
 
     @property
     def unshaded_rate(self) -> float:
-        """The same share with the stickers at full brightness even in dark photos."""
+        """The success rate with the stickers at full brightness even in dark photos."""
         return self._rate("unshaded_success")
 
     @property
@@ -81,26 +106,15 @@ class Stickers(Outcome):
         return float(self.views["counted"].mean())
 
     @property
-    def interval(self) -> tuple[float, float]:
-        """The 95% interval of the success rate.
-
-        Views of one photo are alike, so each test photo counts as one sample. Where the search
-        saw the test photos, the rate speaks of those photos only, and each view counts.
-        """
-        photos = self.views["photo"][self.views["counted"]]
-        count = photos.nunique() if self.settings["new_photos"] else len(photos)
-        return clopper_pearson(self.success_rate * count, count)
-
-    @property
     def coverage(self) -> float:
         """The share of the outline under stickers."""
-        if not has_examples(self):
+        if not self.has_examples:
             return self.settings["coverage"]
         return int(self.mask.sum()) / int(self.outline.sum())
 
     @property
     def pieces(self) -> int:
-        if not has_examples(self):
+        if not self.has_examples:
             return self.settings["piece_count"]
         from scipy import ndimage
 
@@ -110,23 +124,28 @@ class Stickers(Outcome):
     def verdict(self) -> str:
         return (
             f"With stickers on {self.coverage:.0%} of the object, the model "
-            f"{misreading(self.label, self.target)} in {self.success_rate:.1%} of unseen views. "
+            f"{self._goal_in_words} in {self.success_rate:.1%} of unseen views. "
             "The views are simulated: this is not a field result."
         )
 
     @property
-    def figures(self) -> list[tuple[str, str]]:
-        low, high = self.interval
+    def key_figures(self) -> list[tuple[str, str]]:
         photos = self.views["photo"].nunique()
         tested = f"{len(self.views):,} views of {photos:,} {'photos' if photos > 1 else 'photo'}"
         return [
-            ("Success", f"{self.success_rate:.1%} (95% interval {low:.1%} to {high:.1%})"),
+            ("Success", str(self._success)),
             ("Random colours", f"{self.random_rate:.1%}, in the same mask"),
             ("Unshaded", f"{self.unshaded_rate:.1%}, at full brightness in dark photos too"),
             ("Right when clean", f"{self.clean_accuracy:.1%} of {tested}"),
             ("Pieces", f"{self.pieces}, on {self.coverage:.1%} of the object"),
-            ("Cost", str(self.cost)),
         ]
+
+    def json_figures(self) -> dict[str, Any]:
+        names = ("clean_accuracy", "interval", "success_rate", "random_rate", "coverage", "pieces")
+        return {name: getattr(self, name) for name in names}
+
+    def page_parts(self) -> PageParts:
+        return PageParts(self.plot)
 
     def apply(self, photos: Any, corners: Any = None, *, shaded: bool = False) -> Any:
         """The photos with the stickers on, in the form that they came in. The rest is untouched.
@@ -162,19 +181,18 @@ class Stickers(Outcome):
 
     def without_examples(self) -> Self:
         # The stickers and their shapes are drawn from the photos.
-        settings = self.settings | {"coverage": self.coverage, "piece_count": self.pieces}
-        return keeping(self, "label", "target", "views", "history", settings=settings)
+        return self.annotated(coverage=self.coverage, piece_count=self.pieces)._shareable()
 
     def plot(self) -> "Figure":
         """The stickers, some unseen views of them, and the success rate by angle and light."""
         from feint.physical.plots import plot_stickers
 
-        require_examples(self, "the plot")
+        self.require_examples("the plot")
         return plot_stickers(self.views, self.examples, self.layer(3), self.outline, self.coverage)
 
     def layer(self, channels: int) -> Tensor:
         """The colours and then the mask, as floats (channels + 1, H, W)."""
-        require_examples(self, "pasting or printing the stickers")
+        self.require_examples("pasting or printing the stickers")
         colours = to_planes(as_tensor(self.sticker).cpu(), self.settings["sticker_axis"])
         if len(colours) > channels:
             raise InputError("The stickers are in colour and the photos grey. Convert them to RGB.")
@@ -191,9 +209,15 @@ class Stickers(Outcome):
             scene = scene if corners is None else locate(scene.image, corners)
         return scene.with_stickers(layer, exposure_of(scene.whiteness, self.white) if shaded else 1)
 
+    @property
+    def _success(self) -> Rate:
+        """Views of one photo are alike, so each test photo counts as one sample.
+
+        Where the search saw the test photos, the rate speaks of those only, and each view counts.
+        """
+        photos = self.views["photo"][self.views["counted"]]
+        count = photos.nunique() if self.settings["new_photos"] else len(photos)
+        return Rate(self._rate("success"), count)
+
     def _rate(self, column: str) -> float:
         return float(self.views[column][self.views["counted"]].mean())
-
-
-def misreading(label: Any, target: Any) -> str:
-    return f"misreads {label!r}" if target is None else f"reads {label!r} as {target!r}"

@@ -12,8 +12,7 @@ from feint.transfer.crafting import craft
 from feint.transfer.crossing import matrix
 from feint.transfer.rates import Matrix
 from feint.transfer.slices import LossSlice, loss_slice
-from feint.transfer.substitution import substitute
-from feint.transfer.trained import Substitute
+from feint.transfer.substitution import Substitute, substitute
 
 __all__ = [
     "Crafted",

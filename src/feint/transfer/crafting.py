@@ -27,8 +27,8 @@ from feint.threats.norms import Threat
 from feint.transfer.crafted import Crafted
 from feint.transfer.judging import hand_in, rows_of
 from feint.transfer.perturbing import Perturber
+from feint.transfer.substitution import Substitute
 from feint.transfer.surrogates import columns_for
-from feint.transfer.trained import Substitute
 
 _ONLY_FOR_SURROGATES = ("outputs", "threshold", "queries", "time_limit")
 

@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,20 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from feint.attacks.objectives import LogOdds
-from feint.attacks.pictures import Layout, layout_if_pictures
+from feint.core.call import Call
+from feint.core.images import ImageLayout
+from feint.core.options import Options
 from feint.errors import InputError
-from feint.models.outputs import OutputFormat, as_scores, infer_format, unwrap
-from feint.models.watch import Watch
+from feint.models.base import Model
+from feint.models.connect import connect
+from feint.models.network import Network
+from feint.models.outputs import OutputFormat, as_scores, unwrap
 from feint.search.goal import Goal
+from feint.threats.space import Space
+from feint.threats.tabular.space import TableSpace
 
 _BATCH, _RATE = 64, 3e-3
 _MOST_NUMBERED = 1000
-_VALUES_AT_ONCE = 2**18
 
 
 class _Intake(nn.Module):
@@ -28,7 +34,7 @@ class _Intake(nn.Module):
     mean: Tensor
     spread: Tensor
 
-    def __init__(self, points: Tensor, layout: Layout | None, per_feature: bool) -> None:
+    def __init__(self, points: Tensor, layout: ImageLayout | None, per_feature: bool) -> None:
         super().__init__()
         self.layout = layout
         values = points.nan_to_num(0) if per_feature else points.flatten()
@@ -38,10 +44,10 @@ class _Intake(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         rows = (x.flatten(1).nan_to_num(0) - self.mean) / self.spread
-        return rows if self.layout is None else self.layout.pictures(rows)
+        return rows if self.layout is None else self.layout.images(rows)
 
 
-def default_network(points: Tensor, layout: Layout | None, classes: int) -> nn.Sequential:
+def default_network(points: Tensor, layout: ImageLayout | None, classes: int) -> nn.Sequential:
     """A small convolutional network for pictures, and a perceptron for anything else."""
     spreads = points.nan_to_num(0).std(0, correction=0)
     # Features on one scale keep it, or those that barely vary in the seeds would be blown up.
@@ -51,7 +57,7 @@ def default_network(points: Tensor, layout: Layout | None, classes: int) -> nn.S
         layers += [nn.Linear(points.shape[1], 128), nn.ReLU()]
         width = 128
     else:
-        channels, size = layout.pictures(points[:1]).shape[1], layout.size
+        channels, size = layout.channels, layout.size
         while len(layers) == 1 or min(size) > 7:
             wider, kernel = min(16 * 2 ** (len(layers) // 3), 64), 5 if min(size) > 14 else 3
             layers += [
@@ -59,17 +65,18 @@ def default_network(points: Tensor, layout: Layout | None, classes: int) -> nn.S
                 nn.MaxPool2d(2),
                 nn.ReLU(),
             ]
-            channels, size = wider, tuple(side // 2 for side in size)
+            channels, size = wider, (size[0] // 2, size[1] // 2)
         layers.append(nn.Flatten())
         width = channels * math.prod(size)
     network = nn.Sequential(*layers, nn.Linear(width, 128), nn.ReLU(), nn.Linear(128, classes))
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def picture_layout(points: Tensor, shape: tuple[int, ...], axis: int | None) -> Layout | None:
+def _picture_layout(seeds: Tensor, space: Space) -> ImageLayout | None:
     """The seeds' layout if they are pictures, which may be square ones that were flattened."""
-    side = math.isqrt(shape[0])
-    return layout_if_pictures(points, (side, side) if shape == (side**2,) else shape, axis)
+    side = math.isqrt(space.shape[0])
+    layout = ImageLayout.of((side, side)) if space.shape == (side**2,) else space.layout
+    return layout if not isinstance(space, TableSpace) and layout.holds_pictures(seeds) else None
 
 
 class Learner:
@@ -81,23 +88,18 @@ class Learner:
 
     network: nn.Module
 
-    def __init__(
-        self,
-        given: nn.Module | None,
-        seeds: Tensor,
-        shape: tuple[int, ...],
-        layout: Layout | None,
-        classes: Any,
-        device: torch.device | None,
-    ) -> None:
-        self._seeds, self._shape, self._layout = seeds, shape, layout
+    def __init__(self, given: nn.Module | None, seeds: Tensor, space: Space, call: Call) -> None:
+        self._seeds, self._shape, self._layout = seeds, space.shape, _picture_layout(seeds, space)
+        classes, device = call.options.classes, call.options.device
         self._listed = None if classes is None else np.asarray(classes).tolist()
-        self._device, self._dtype = device or seeds.device, torch.float32
-        self._reading, self._given = OutputFormat(False, 2), given is not None
+        home = space.x.device if isinstance(space.x, Tensor) else seeds.device
+        self._device, self._dtype = device or home, torch.float32
+        self._format, self._given = OutputFormat(probabilities=False, columns=2), given is not None
         self.classes: list[Hashable] = []
         self.passes = 0
         if given is not None:
             self._adopt(given, device)
+        call.use(self._device)
 
     def _adopt(self, given: nn.Module, device: torch.device | None) -> None:
         if not isinstance(given, nn.Module) or not any(w.requires_grad for w in given.parameters()):
@@ -105,15 +107,18 @@ class Learner:
         self.network = copy.deepcopy(given).to(device).eval()
         weights = next(self.network.parameters())
         self._device, self._dtype = weights.device, weights.dtype
-        batch = self._seeds[:8].to(weights).reshape(-1, *self._shape).clone()
-        try:
-            with Watch() as watch:
-                output = unwrap(self.network(batch))
-        except RuntimeError as error:
-            raise InputError(f"model failed on samples shaped {self._shape}: {error}") from error
-        ending = watch.ending(output)[0]
-        outputs = "probabilities" if ending in ("softmax", "sigmoid") else "logits"
-        self._reading = infer_format(as_scores(output, len(batch)), ending, outputs, None)
+        with self._connected(self._seeds[:8]) as model:
+            # The values of an untrained network say nothing, so its last step decides.
+            assert isinstance(model, Network)
+            squashed = model.ending in ("softmax", "sigmoid")
+            self._format = OutputFormat(squashed, model.output_format.columns)
+
+    @contextmanager
+    def _connected(self, points: Tensor) -> Iterator[Model]:
+        """The network as it is now. A call restores its buffers, so none may span training."""
+        options = Options(outputs="probabilities" if self._format.probabilities else "logits")
+        with Call(options) as call:
+            yield connect(self.network, self._fed(points).reshape(-1, *self._shape), call)
 
     def learn(self, points: Tensor, labels: Sequence[Hashable], steps: int) -> None:
         """Goes on training with Adam, on pictures shifted by up to a fourteenth of their side."""
@@ -122,7 +127,7 @@ class Learner:
             self.network = default_network(self._seeds, self._layout, max(2, len(classes)))
             self.network.to(self._device)
         self.classes = classes
-        points, indices = points.to(self._device, self._dtype), self._indices(labels)
+        points, indices = self._fed(points), self._indices(labels)
         weights = [weight for weight in self.network.parameters() if weight.requires_grad]
         optimizer = torch.optim.Adam(weights, _RATE, fused=True)
         order = torch.empty(0, dtype=torch.long)
@@ -141,25 +146,23 @@ class Learner:
         self.passes += steps * _BATCH
 
     def agreement(self, points: Tensor, labels: Sequence[Hashable]) -> float:
-        predictions = torch.cat([self._logits(batch).argmax(1) for batch in self._batches(points)])
-        return float((predictions == self._indices(labels)).float().mean())
+        with self._connected(points) as model:
+            return float((model.first_answer.prediction == self._indices(labels)).float().mean())
 
-    def slopes(self, points: Tensor, labels: Sequence[Hashable]) -> Tensor:
-        """Gradients with the sign of those of the network's probability for each label."""
-        slopes, batches = [], self._batches(points)
-        for batch, own in zip(batches, self._indices(labels).split(len(batches[0])), strict=True):
-            with torch.enable_grad():
-                odds = LogOdds()(self._logits(leaf := batch.clone().requires_grad_()), Goal(own))
-                slopes.append(torch.autograd.grad(odds.sum(), leaf, materialize_grads=True)[0])
+    def gradient(self, points: Tensor, labels: Sequence[Hashable]) -> Tensor:
+        """It has the sign of the gradient of the network's probability for each label."""
+        goal = Goal(self._indices(labels))
         self.passes += len(points)
-        return torch.cat(slopes).nan_to_num(0).to(points.device)
+        with self._connected(points[:2]) as model:
+            found = model.gradient(self._fed(points), lambda z, rows: LogOdds()(z, goal[rows]))
+        return found[2].to(points.device)
 
-    def _batches(self, points: Tensor) -> Sequence[Tensor]:
-        return points.to(self._device, self._dtype).split(1 + _VALUES_AT_ONCE // points.shape[1])
+    def _fed(self, points: Tensor) -> Tensor:
+        return points.to(self._dtype).to(self._device)  # The cast comes first: MPS has no float64.
 
     def _logits(self, points: Tensor) -> Tensor:
         output = unwrap(self.network(points.reshape(-1, *self._shape).clone()))
-        return self._reading.logits(as_scores(output, len(points)))
+        return self._format.logits(as_scores(output, len(points)))
 
     def _indices(self, labels: Sequence[Hashable]) -> Tensor:
         places = {label: place for place, label in enumerate(self.classes)}
@@ -168,7 +171,7 @@ class Learner:
     def _shifted(self, points: Tensor) -> Tensor:
         if self._layout is None or not (reach := min(self._layout.size) // 14):
             return points
-        padded = functional.pad(self._layout.pictures(points), [reach] * 4, mode="replicate")
+        padded = functional.pad(self._layout.images(points), [reach] * 4, mode="replicate")
         windows = padded.unfold(2, self._layout.size[0], 1).unfold(3, self._layout.size[1], 1)
         down, across = torch.randint(2 * reach + 1, (2, len(points)))
         return self._layout.rows(windows[torch.arange(len(points)), :, down, across])
@@ -176,7 +179,7 @@ class Learner:
     def _classes(self, labels: Sequence[Any]) -> list[Hashable]:
         """Labels that number the outputs keep their place, so that `craft` needs no `classes`."""
         seen = sorted(set(labels), key=lambda label: (isinstance(label, str), label))
-        width = self._reading.class_count if self._given else None
+        width = self._format.class_count if self._given else None
         classes = self._listed or seen
         if not self._listed and all(label in range(width or _MOST_NUMBERED) for label in seen):
             classes = list(range(width or max(2, max(seen) + 1)))
