@@ -175,6 +175,9 @@ def test_images_are_resized_bilinearly(tmp_path):
     data = read_images(tmp_path, size=(28, 30), channel_axis=-1)
     assert (data.x[0] == np.asarray(image.resize((30, 28), Image.Resampling.BILINEAR))).all()
     assert [finding.code for finding in data.findings] == ["images_resized"]
+    for size in (28, (28, 30, 3), (28, 0)):
+        with pytest.raises(InputError, match="size must be"):
+            read_images(tmp_path, size=size)
 
 
 def test_an_image_past_the_limit_is_refused(tmp_path, monkeypatch):

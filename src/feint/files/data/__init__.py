@@ -93,12 +93,14 @@ def read_images(
 
 def _checked(spec: ModelSpec) -> ModelSpec:
     """With lists and tuples of Python's own values, in place of whatever arrays users have."""
-    for side in spec.size or ():
+    if spec.size is not None and np.shape(spec.size) != (2,):
+        raise InputError(f"size must be a height and a width, not {spec.size!r}.")
+    for side in _plain(spec.size) or ():
         checks.integer("Each side of size", side)
     return replace(
         spec,
         shape=None if spec.shape is None else tuple(spec.shape),
-        size=None if spec.size is None else (int(spec.size[0]), int(spec.size[-1])),
+        size=None if spec.size is None else (int(spec.size[0]), int(spec.size[1])),
         columns=_plain(spec.columns),
         classes=_plain(spec.classes),
         class_names=None if spec.class_names is None else list(map(str, spec.class_names)),

@@ -34,11 +34,11 @@ class Resizer:
     def of(cls, spec: ModelSpec, height: int, width: int, channels: int) -> "Resizer":
         """What the model leaves free is taken from the images' own height, width and channels."""
         size = spec.size or (height, width)
-        limits.check("The size", math.prod(size), limits.IMAGE_PIXELS, "pixels", "Lower `size=`.")
-        flat = spec.takes_table or is_row(spec.shape)
-        if flat:
-            return cls(_row_layout(spec, *size, channels), flat, spec.resize)
-        return cls(_layout(spec, size, (height, width, channels)), flat, spec.resize)
+        cure = "Give a smaller `size=(height, width)`."
+        limits.check("The size", math.prod(size), limits.IMAGE_PIXELS, "pixels", cure)
+        if spec.takes_table or is_row(spec.shape):
+            return cls(_row_layout(spec, *size, channels), True, spec.resize)
+        return cls(_layout(spec, size, (height, width, channels)), False, spec.resize)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -151,7 +151,7 @@ def _layout(spec: ModelSpec, size: tuple[int, int], own: tuple[int, int, int]) -
     if spec.size and layout.size != size:
         raise InputError(
             "The model takes images of {} by {} pixels, not {} by {}.".format(*layout.size, *size),
-            cure="Leave `size=` out.",
+            cure="Leave the option `size=` out.",
         )
     if layout.size != size and _may_be_rearranged(own, layout):
         raise InputError(
