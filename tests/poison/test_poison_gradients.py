@@ -9,9 +9,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, PolynomialFeatures, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
+from feint.poison.data import Rows
 from feint.poison.implicit import weights_of
 from feint.poison.svm_attack.loss import Labelled, ValidationLoss
-from feint.poison.tables import Table
 from feint.poison.teaching.problem import TeachingProblem
 
 EXACT = {"tol": 1e-11}
@@ -50,7 +50,7 @@ def split(rows, size):
 
 def victim_of(estimator, train, validation, signs):
     clean = clone(estimator).fit(train.x, train.labels(np.arange(2)))
-    victim = ValidationLoss(clean, Table.of(train.x, "x"), train, validation, len(signs))
+    victim = ValidationLoss(clean, Rows(train.x, "x"), train, validation, len(signs))
     victim.begin(signs)
     return victim
 

@@ -25,9 +25,9 @@ from feint.poison.collision.forward_backward import forward_backward
 from feint.poison.collision.judge import RetrainingJudge, class_indices, shaped_like
 from feint.poison.collision.outcome import Collision
 from feint.poison.collision.places import places
+from feint.poison.data import labels_like
 from feint.poison.features import Features
 from feint.poison.retrain.networks import Examples, Recipe
-from feint.poison.tables import labels_like
 from feint.threats.norms import Linf, Threat
 from feint.threats.space import Space, space_for
 from feint.threats.tabular.columns import Columns

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from feint.core.arrays import Data, as_array, first_row, samples
 from feint.core.progress import Progress
 from feint.errors import InputError
+from feint.poison.data import pair
 from feint.poison.features import Features
 from feint.poison.retrain.networks import Examples, LastLayer, Recipe, trainable
-from feint.poison.tables import pair
 from feint.search.goal import Labels
 
 _SHOWN = 200

@@ -24,11 +24,6 @@ class Bounds:
     def around(cls, x: np.ndarray, low: np.ndarray, high: np.ndarray) -> "Bounds":
         return cls(low, high, np.where(np.isfinite(high - low), high - low, np.ptp(x, axis=0)))
 
-    def as_json(self) -> list[list[float | None]]:
-        return [
-            [x if np.isfinite(x) else None for x in end.tolist()] for end in (self.low, self.high)
-        ]
-
     def clip(self, x: np.ndarray) -> np.ndarray:
         return x.clip(self.low, self.high)
 

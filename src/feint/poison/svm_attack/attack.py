@@ -10,18 +10,19 @@ from sklearn.svm import SVC, LinearSVC
 
 from feint.core import checks
 from feint.core.findings import Finding
+from feint.core.json_values import plain
 from feint.core.locking import synchronized
 from feint.core.outcome import Cost
 from feint.core.progress import Progress
 from feint.errors import InputError
 from feint.models.estimators.pipeline import split_pipeline
+from feint.poison.data import Rows, flat_labels, labels_like, pair
 from feint.poison.implicit import TrainingObjective, unsupported
 from feint.poison.retrain.estimators import Retrainer, searching
 from feint.poison.svm_attack.ascent import Bounds, Climb, ascend, start_signs
 from feint.poison.svm_attack.loss import Labelled, ValidationLoss
 from feint.poison.svm_attack.outcome import PoisonedSVM
 from feint.poison.svm_attack.solvers import KERNELS
-from feint.poison.tables import Table, flat_labels, labels_like, pair
 from feint.threats.norms import Linf, Pixels
 from feint.threats.tabular.columns import Columns
 
@@ -84,7 +85,7 @@ def svm(
     """
     began = time.monotonic()
     _check_learner(split_pipeline(estimator)[1])
-    table = Table.of(pair("train", train)[0], "train")
+    table = Rows(pair("train", train)[0], "train")
     if starts is None:
         starts = 8 if len(table.values) <= 1000 else 4
     for name, value in (("points", points), ("starts", starts), ("steps", steps)):
@@ -130,7 +131,7 @@ def svm(
         findings.append(_NO_DAMAGE)
     options = {"points": int(points), "starts": int(starts), "steps": int(steps)}
     return PoisonedSVM(
-        x=table.restore(poison.x),
+        x=table.like_x(poison.x),
         y=labels_like(train[1], poison.labels(classes)),
         history=pd.DataFrame(climb.history, columns=["loss", "error"]).rename_axis("step"),
         model=model,
@@ -143,7 +144,7 @@ def svm(
         **plane,
         findings=findings,
         cost=Cost(0, loss.gradients, time.monotonic() - began, loss.fits + retrainer.fits),
-        settings=retrainer.settings(**options, domain=bounds.as_json()),
+        settings=retrainer.settings(**options, domain=plain([bounds.low, bounds.high])),
     )
 
 
@@ -169,9 +170,9 @@ def _two_classes(labels: np.ndarray) -> np.ndarray:
     return classes
 
 
-def _labelled(name: str, data: Any, table: Table, classes: np.ndarray) -> Labelled:
+def _labelled(name: str, data: Any, table: Rows, classes: np.ndarray) -> Labelled:
     x, y = pair(name, data)
-    values = table.alike(x, name)
+    values = table.encode(x, name)
     signs = dict(zip(classes.tolist(), (-1.0, 1.0), strict=True))
     labels = flat_labels(name, y, len(values)).tolist()
     for row, label in enumerate(labels):
@@ -183,7 +184,7 @@ def _labelled(name: str, data: Any, table: Table, classes: np.ndarray) -> Labell
     return Labelled(values, np.array([signs[label] for label in labels]))
 
 
-def _bounds(table: Table, domain: Any) -> Bounds:
+def _bounds(table: Rows, domain: Any) -> Bounds:
     x = table.values
     domain = Linf(domain=domain).domain
     if isinstance(domain, Pixels | Columns):
@@ -192,7 +193,7 @@ def _bounds(table: Table, domain: Any) -> Bounds:
         )
     if not isinstance(domain, tuple):
         return Bounds.around(x, x.min(0), x.max(0))
-    shape = table.template.shape[1:]
+    shape = table.x.shape[1:]
     try:
         low, high = table.inwards(*(np.broadcast_to(end, shape).ravel() for end in domain))
     except ValueError:
@@ -222,7 +223,7 @@ def _plane(
     loss: ValidationLoss,
     climb: Climb,
     bounds: Bounds,
-    table: Table,
+    table: Rows,
     train: Labelled,
     clean: Any,
     model: Any,

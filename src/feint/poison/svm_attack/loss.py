@@ -12,9 +12,9 @@ from sklearn.svm import SVC
 
 from feint.errors import InputError
 from feint.models.estimators.pipeline import split_pipeline
+from feint.poison.data import Rows
 from feint.poison.implicit import row_costs
 from feint.poison.svm_attack.solvers import DualSVM, PrimalSVM
-from feint.poison.tables import Table
 
 _REFIT_WORK = 10**8
 _KERNEL_ENTRIES = 2**28
@@ -51,7 +51,7 @@ class ValidationLoss:
     """
 
     def __init__(
-        self, clean: Any, table: Table, train: Labelled, validation: Labelled, points: int
+        self, clean: Any, table: Rows, train: Labelled, validation: Labelled, points: int
     ) -> None:
         steps, self._learner = split_pipeline(clean)
         self._table, self._validation, self._count = table, validation, len(train.x) + points

@@ -18,9 +18,9 @@ from feint.core.outcome import Cost
 from feint.core.progress import Progress
 from feint.errors import InputError
 from feint.models.estimators.pipeline import split_pipeline
+from feint.poison.data import Rows, flat_labels
 from feint.poison.implicit import TrainingObjective, weights_of
 from feint.poison.retrain.estimators import Retrainer, searching
-from feint.poison.tables import Table, flat_labels
 from feint.poison.teaching.outcome import Teaching
 from feint.poison.teaching.problem import Attempt, TeachingProblem
 from feint.poison.teaching.search import search
@@ -84,7 +84,8 @@ def teach(
     if tradeoff is not None:
         checks.positive("tradeoff", tradeoff, or_zero=True)
     transformers, learner = split_pipeline(estimator)
-    objective, table = TrainingObjective.of(learner), Table.of(x, "x")
+    objective = TrainingObjective.of(learner)
+    table = Rows(x, "x", fractional=change != "responses")
     if [type(step) for step in transformers] not in ([], [StandardScaler]):
         raise InputError(
             "teach takes a pipeline only if a StandardScaler is its one transformer. Transform x "
@@ -108,7 +109,6 @@ def teach(
     values = table.values
     if change != "responses":
         units = scalers[0].scale_ if scalers and scalers[0].with_std else 1
-        table = table.fractional()
         values = table.rounded(values + (path[-1].x - problem.x) * units)
     if responses is not None:
         labels = responses.rounded(path[-1].y.reshape(len(values), -1)).reshape(labels.shape)
@@ -118,10 +118,10 @@ def teach(
     if responses is not None:
         moves = np.column_stack([moves, labels - problem.y])
     return Teaching(
-        x=table.restore(values),
+        x=table.like_x(values),
         y=copy.deepcopy(y)
         if responses is None
-        else responses.restore(labels.reshape(len(values), -1)),
+        else responses.like_x(labels.reshape(len(values), -1)),
         history=pd.DataFrame(
             [(at.distance, at.change) for at in path], columns=["distance", "change"]
         ).rename_axis("step"),
@@ -147,7 +147,7 @@ def _capped(learner: Any, clean: Any) -> Any:
 
 def _outputs(
     y: Any, count: int, objective: TrainingObjective, change: str
-) -> tuple[np.ndarray, Table | None]:
+) -> tuple[np.ndarray, Rows | None]:
     """y as the learner takes it, and its table if it may change."""
     if objective.loss != "squared":
         if change != "features":
@@ -156,10 +156,10 @@ def _outputs(
                 'Use change="features".'
             )
         return flat_labels("x", y, count), None
-    table = Table.of(y, "y").fractional()
+    table = Rows(y, "y", fractional=True)
     if len(table.values) != count:
         raise InputError(f"x has {count} samples, but y has {len(table.values)} responses.")
-    values = table.values[:, 0] if table.template.ndim == 1 else table.values
+    values = table.values[:, 0] if table.x.ndim == 1 else table.values
     return values, None if change == "features" else table
 
 
@@ -181,7 +181,7 @@ def _check_size(x: np.ndarray, y: np.ndarray, objective: TrainingObjective) -> N
 
 
 def _target(
-    weights: Any, intercept: Any, clean: Any, table: Table, objective: TrainingObjective
+    weights: Any, intercept: Any, clean: Any, table: Rows, objective: TrainingObjective
 ) -> np.ndarray:
     """The wanted weights with the intercept last, which is NaN if any will do."""
     if isinstance(weights, pd.Series) and table.columns is not None:

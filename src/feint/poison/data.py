@@ -1,0 +1,109 @@
+"""Reads the sets of samples and labels that poisoning takes."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from feint.core.arrays import as_array, is_sparse, samples
+from feint.errors import InputError
+from feint.threats.tabular.encoding import Encoding
+from feint.threats.tabular.frames import is_frame
+
+
+def pair(name: str, data: Any) -> tuple[Any, Any]:
+    if not isinstance(data, tuple | list) or len(data) != 2:
+        raise InputError(f"{name} must be a pair (x, y) of samples and their labels.")
+    return data[0], data[1]
+
+
+def flat_labels(name: str, y: Any, count: int) -> np.ndarray:
+    labels = as_array(y)
+    if labels.shape not in ((count,), (count, 1)):
+        raise InputError(
+            f"{name} has {count} samples, but its labels have shape {labels.shape}. Give one label "
+            "per sample; for one-hot labels, that is y.argmax(1)."
+        )
+    labels = labels.reshape(count)
+    if (missing := pd.isna(labels)).any():
+        raise InputError(f"{name} lacks a label, first in row {missing.argmax()}. Leave it out.")
+    return labels
+
+
+def labels_like(template: Any, labels: np.ndarray) -> Any:
+    """Flat labels in the type that the user's came in."""
+    if isinstance(template, pd.DataFrame):
+        template = template.iloc[:, 0]
+    if isinstance(template, pd.Series):
+        return pd.Series(labels, name=template.name, dtype=template.dtype)
+    if isinstance(template, torch.Tensor):
+        return torch.tensor(labels).to(template)
+    return labels
+
+
+class Rows(Encoding):
+    """A training set of dense, finite numbers, which an estimator is fed with changes.
+
+    Args:
+        fractional: Whether whole numbers are to come back as floats.
+    """
+
+    def __init__(self, x: Any, name: str, *, fractional: bool = False) -> None:
+        x = _numbers(x, name)
+        super().__init__(_as_floats(x) if fractional else x, name)
+        _check_finite(self.values, name)
+        self.columns = x.columns if is_frame(x) else None
+        unnamed = (f"feature {index}" for index in range(self.values.shape[1]))
+        self.names = list(map(str, unnamed if self.columns is None else self.columns))
+
+    def encode(self, other: Any, name: str) -> np.ndarray:
+        if is_frame(other) and self.columns is not None and self.columns.isin(other).all():
+            other = other[self.columns]  # Further columns may hold anything.
+        values = super().encode(_numbers(other, name), name)
+        _check_finite(values, name)
+        return values
+
+    def rounded(self, values: np.ndarray) -> np.ndarray:
+        """The rows as the user will get them."""
+        return self.encode(self.like_x(values), "The poisoned data")
+
+    def feed(self, values: np.ndarray) -> Any:
+        """Rows as an estimator takes them: with the user's column names, and float32 if it was."""
+        single = list(self.by_precision) == [np.float32]
+        return self.named(values.astype(np.float32) if single else values)
+
+    def named(self, values: np.ndarray) -> Any:
+        """A copy, since an estimator may write to its input, with the user's column names."""
+        values = values.copy()
+        return values if self.columns is None else pd.DataFrame(values, columns=self.columns)
+
+
+def _numbers(x: Any, name: str) -> Any:
+    if is_sparse(x):
+        raise InputError(f"{name} is sparse, and poison is dense. Pass x.toarray().")
+    if not isinstance(x, pd.DataFrame | pd.Series):
+        return samples(x, name)
+    for column, dtype in pd.DataFrame(x).dtypes.items():
+        if dtype.kind not in "fiub":
+            raise InputError(
+                f"Column {column!r} of {name} holds {dtype}, and poisoning moves numbers. "
+                "Encode it first, with pandas.get_dummies for example."
+            )
+    return x
+
+
+def _as_floats(x: Any) -> Any:
+    if isinstance(x, torch.Tensor):
+        return x if x.is_floating_point() else x.to(torch.float32 if x.is_mps else torch.float64)
+    if is_frame(x):
+        return x.astype({name: float for name, dtype in x.dtypes.items() if dtype.kind != "f"})
+    return x if x.dtype.kind == "f" else x.astype(float)
+
+
+def _check_finite(values: np.ndarray, name: str) -> None:
+    if (bad := ~np.isfinite(values).all(1)).any():
+        raise InputError(
+            f"{name} holds NaN or infinite values, first in row {bad.argmax()}. "
+            "Fill them in, or leave those rows out."
+        )
