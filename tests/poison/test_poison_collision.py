@@ -109,6 +109,16 @@ def test_unchanged_bases_flip_nothing_and_are_not_called_safe(trained, task):
     assert codes[:2] == ["features_not_reached", "targets_wrong_without_poison"]
 
 
+@pytest.mark.parametrize(
+    "cut", [lambda x: (255 * x).round() / 255, torch.Tensor.detach], ids=["round", "detach"]
+)
+def test_a_step_that_cuts_gradients_is_passed_straight_through(trained, task, cut):
+    plain = feature_collision(trained, *task[:2], steps=20)
+    result = feature_collision(Wrapped(trained, before=cut), *task[:2], steps=20)
+    assert (result.distance < plain.distance + 0.02 * plain.base_distance).all()
+    assert result.findings[0].code == "straight_through" != plain.findings[0].code
+
+
 def test_poison_without_labels_has_a_verdict(trained, task):
     result = feature_collision(trained[:3], *task[:2], steps=2)
     assert result.y is None and "1 poison for each of 3 targets" in result.verdict

@@ -1,6 +1,5 @@
 """Clean-label poison: images that look like their bases and have a target's features."""
 
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -9,14 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from feint import __version__
 from feint.core import checks
 from feint.core.arrays import Data, as_array, as_tensor, like, samples
-from feint.core.eval_mode import EvalMode, seeded
+from feint.core.call import Call, versions
 from feint.core.findings import Finding
-from feint.core.locking import synchronized
 from feint.core.options import Options
 from feint.core.outcome import Cost
 from feint.core.progress import Progress
@@ -26,7 +23,7 @@ from feint.poison.collision.judge import RetrainingJudge, class_indices, shaped_
 from feint.poison.collision.outcome import Collision
 from feint.poison.collision.places import places
 from feint.poison.data import labels_like
-from feint.poison.features import Features
+from feint.poison.retrain.network_copy import NetworkCopy
 from feint.poison.retrain.networks import Examples, Recipe
 from feint.threats.norms import Linf, Threat
 from feint.threats.space import Space, space_for
@@ -61,7 +58,6 @@ _NOT_HELD_OUT = Finding(
 )
 
 
-@synchronized
 def feature_collision(
     model: Any,
     targets: Any,
@@ -113,50 +109,43 @@ def feature_collision(
     >>> result.x.shape, bool(result.distance[0] < 0.1 * result.base_distance[0])
     (torch.Size([1, 50]), True)
     """
-    began = time.monotonic()
     _check(threat, watermark, steps, beta)
-    if unknown := options.keys() - set(_OPTIONS):
-        raise InputError(f"There is no option {unknown.pop()!r}. There are: {', '.join(_OPTIONS)}.")
     if train is None and test is not None:
         raise InputError("test measures a retrained model, so it needs train=(x, y) too.")
-    chosen = Options(**options)
+    chosen = Options.of(options, _OPTIONS, "feature_collision")
     recipe = Recipe(retrain, epochs, learning_rate, chosen.seed)
-    with (
-        torch.inference_mode(False),
-        torch.no_grad(),
-        seeded(chosen.seed),
-        EvalMode() as loan,
-        Progress(1, chosen.progress) as bar,
-    ):
+    with Call(chosen) as call:
         targets, bases, base_labels = _paired(targets, bases, base_labels)
         space = space_for(bases, Linf() if threat is None else threat, chosen.channel_axis)
         # uint8 bases under a domain such as (0, 255) go to the model as they are.
         raw = space.dtype == torch.uint8 and space.levels == 1
-        features = Features(model, bases[[0, -1]], layer, chosen, 1 if raw else 255, loan)
+        network = NetworkCopy(model, bases[[0, -1]], 1 if raw else 255, call)
+        layer, where = _colliding_layer(model, network, layer)
+        if network.head is None and layer is None:
+            call.note(_NO_HEAD)
+        bar = call.progress(1)
         bar.block(slice(0, 1), 0, 1)
         judge, judged = None, {}
         if train is None:
-            labels = _labels_without_training(features, bases, base_labels, chosen.classes)
+            labels = _labels_without_training(network, bases, base_labels, chosen.classes)
         else:
             bar.stage("Training without poison", 0.1)
-            judge = RetrainingJudge(features, recipe, targets, train, test, chosen.classes, bar)
+            judge = RetrainingJudge(network, recipe, targets, train, test, chosen.classes, bar)
             classes = judge.poison_classes(base_labels, bases)
             labels = judge.classes[classes.numpy()]
 
         bar.stage("Colliding", 1 if judge is None else 0.9)
-        goals, origins = features.colliding(targets), features.colliding(bases)
+        goals, origins = network.read(targets, layer), network.read(bases, layer)
         aims = np.arange(len(bases)) // (len(bases) // len(targets))
         x, sizes, history = _craft(
-            features, space, targets[aims], goals[aims], origins, watermark, beta, steps, bar
+            network, layer, space, targets[aims], goals[aims], origins, watermark, beta, steps, bar
         )
-        reached = features.colliding(x)
+        reached = network.read(x, layer)
         if judge is not None:
             bar.stage("Training with poison", 1)
             judged = judge.judge(Examples(x, classes))
-            judged["model"].to(features.home)
         before, after = (as_array((at - goals[aims]).norm(dim=1)) for at in (origins, reached))
         history[-1] = after.mean()
-        retrainings = judge.retrainings if judge else 0
         result = Collision(
             x=x,
             y=labels if labels is None else labels_like(base_labels, labels),
@@ -167,10 +156,10 @@ def feature_collision(
             base_distance=before,
             distance=after,
             size=sizes,
-            places=places(goals, origins, reached, aims, judge.shown() if judge else None),
+            places=places(goals, origins, reached, aims, judge.shown(layer) if judge else None),
             **judged,
-            findings=[_NO_HEAD] if features.head is None and features.layer is None else [],
-            cost=Cost(features.forwards, features.gradients, time.monotonic() - began, retrainings),
+            findings=[],
+            cost=network.cost + Cost(seconds=call.seconds),
             settings={
                 "steps": int(steps),
                 "beta": beta and float(beta),
@@ -178,15 +167,15 @@ def feature_collision(
                 **recipe.settings,
                 "threat": repr(space.threat),
                 "norm": space.threat.name,
-                "features": features.name,
+                "features": where,
                 "channel_axis": space.channel_axis,
                 "held_out": test is not None,
                 "seed": int(chosen.seed),
-                "batch_size": int(features.batches.size),
-                "versions": {"feint": __version__, "torch": str(torch.__version__)},
+                "batch_size": int(network.features(layer).batch_size),
+                "versions": versions(),
             },
         )
-    return replace(result, findings=[*result.findings, *_findings(result)])
+    return replace(result, findings=[*call.findings, *_findings(result)])
 
 
 def _check(threat: Any, watermark: Any, steps: Any, beta: Any) -> None:
@@ -200,6 +189,21 @@ def _check(threat: Any, watermark: Any, steps: Any, beta: Any) -> None:
         raise InputError("feature_collision takes one eps, not a list. Call it once for each.")
     if isinstance(getattr(threat, "domain", None), Columns):
         raise InputError("feature_collision takes (low, high) or Pixels() as its domain.")
+
+
+def _colliding_layer(model: nn.Module, network: NetworkCopy, layer: Any) -> tuple[str | None, str]:
+    """The name of the layer whose output collides, if one is wanted, and the place in words."""
+    if isinstance(layer, nn.Module):
+        layer = next((name for name, own in model.named_modules() if own is layer), layer)
+    if layer is not None:
+        name = network.layers.name_of(layer)
+        return name, f"the output of {name!r}"
+    if network.head == "":
+        raise InputError(
+            "The model is one layer, so its features are its inputs and there is nothing to "
+            "collide. Use poison.svm or poison.teach on a linear model."
+        )
+    return None, f"the input of {network.head!r}" if network.head else "the model's output"
 
 
 def _paired(targets: Any, bases: Any, labels: Any) -> tuple[Data, Data, Any]:
@@ -220,21 +224,22 @@ def _paired(targets: Any, bases: Any, labels: Any) -> tuple[Data, Data, Any]:
     return like(targets, as_tensor(targets)), like(bases, as_tensor(bases)), labels
 
 
-def _labels_without_training(features: Features, bases: Data, labels: Any, classes: Any) -> Any:
+def _labels_without_training(network: NetworkCopy, bases: Data, labels: Any, classes: Any) -> Any:
     if labels is not None:
         if len(labels) != len(bases):
             raise InputError(f"There are {len(bases)} bases, but {len(labels)} base_labels.")
         return as_array(labels).copy()
-    if features.head is None:
+    if network.head is None:
         return None
-    predictions = features.all_logits(features.model, bases).argmax(1).numpy()
+    predictions = network.all_logits(network.model, bases).argmax(1).numpy()
     if classes is None:
         return predictions
-    return class_indices("classes", classes[:1], 1, classes, features.outputs)[1][predictions]
+    return class_indices("classes", classes[:1], 1, classes, network.outputs)[1][predictions]
 
 
 def _craft(
-    features: Features,
+    network: NetworkCopy,
+    layer: str | None,
     space: Space,
     targets: Data,
     goals: Tensor,
@@ -248,18 +253,21 @@ def _craft(
 
     `targets`, their features `goals`, and the bases' features `origins` have a row per base.
     """
+    features, modes = network.features(layer), network.gradient_modes(layer)
 
     def loss_and_gradient(span: slice, points: Tensor) -> tuple[Tensor, Tensor]:
-        losses, gradients = features.gradient(points.reshape(-1, *space.shape), goals[span])
+        def loss(found: Tensor, place: slice) -> Tensor:
+            return (found - goals[span][place]).square().sum(1)
+
         bar.advance(len(points) / len(space) / (steps + 1))
-        return losses, gradients.flatten(1)
+        return features.gradient(points, loss, modes)[1:]
 
     poisons, sizes, distances, eps = [], [], [], space.threat.eps
     for span in space.spans:
         block = space.block(span, eps)
         region, rows = block.region(features.device, features.dtype), torch.arange(len(block))
         ones = region.origin.new_ones(len(block), 1)
-        towards = features.feed(targets[span]).flatten(1) - region.origin
+        towards = network.feed(targets[span]).flatten(1) - region.origin
         weight = (beta or 0) * ones
         if beta is None and eps is None:
             losses = (origins[span] - goals[span]).square().sum(1, keepdim=True)

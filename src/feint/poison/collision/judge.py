@@ -10,7 +10,7 @@ from feint.core.arrays import Data, as_array, first_row, samples
 from feint.core.progress import Progress
 from feint.errors import InputError
 from feint.poison.data import pair
-from feint.poison.features import Features
+from feint.poison.retrain.network_copy import NetworkCopy
 from feint.poison.retrain.networks import Examples, LastLayer, Recipe, trainable
 from feint.search.goal import Labels
 
@@ -48,12 +48,11 @@ class RetrainingJudge:
 
     Attributes:
         classes: The label of each output.
-        retrainings: How many models have been trained so far.
     """
 
     def __init__(
         self,
-        features: Features,
+        network: NetworkCopy,
         recipe: Recipe,
         targets: Data,
         train: Any,
@@ -61,23 +60,23 @@ class RetrainingJudge:
         classes: Any,
         bar: Progress,
     ) -> None:
-        self._features, self._recipe, self._targets, self._bar = features, recipe, targets, bar
-        self.classes, self.retrainings = classes, 1
-        if features.head is None and classes is None:
+        self._network, self._recipe, self._targets, self._bar = network, recipe, targets, bar
+        self.classes = classes
+        if network.head is None and classes is None:
             self.classes = np.unique(as_array(pair("train", train)[1]))
         self._train = self._examples("train", train)
         self._test = self._train if test is None else self._examples("test", test)
         if len(self._train.classes.unique()) < 2:
             raise InputError("train holds one class. Retraining needs samples of at least two.")
-        self._start = features.model
-        if recipe.retrain == "last" or features.head is None:
-            self._last = LastLayer(features, self._train, len(self.classes), recipe.seed)
+        self._start = network.model
+        if recipe.retrain == "last" or network.head is None:
+            self._last = LastLayer(network, self._train, len(self.classes))
             self._start = self._last.install(self._last.clean)
         if recipe.retrain == "last":
-            self._clean, self._goals = self._start, features.penultimate(targets, exact=True)
+            self._clean, self._goals = self._start, network.read(targets, exact=True)
             self._check_that_the_last_layer_decides()
         else:
-            self._clean = recipe.train(features, self._start, [self._train], bar)
+            self._clean = recipe.train(network, self._start, [self._train], bar)
 
     def poison_classes(self, labels: Any, bases: Data) -> Tensor:
         if labels is None:
@@ -105,21 +104,21 @@ class RetrainingJudge:
             "joint_accuracy": joint,
             "accuracies": np.array(own),
             "test_size": len(self._test.x),
-            "model": trainable(model),
+            "model": trainable(model).to(self._network.home),  # last, since it moves the model
         }
 
-    def shown(self) -> tuple[Tensor, np.ndarray]:
-        """The colliding features and the labels of some training samples, for the picture."""
+    def shown(self, layer: str | None) -> tuple[Tensor, np.ndarray]:
+        """The features at `layer` and the labels of some training samples, for the picture."""
         count = len(self._train.x)
         rows = np.linspace(0, count - 1, min(count, _SHOWN)).astype(int)
-        known = self._recipe.retrain == "last" and self._features.layer is None
+        known = self._recipe.retrain == "last" and layer is None
         some = self._train[rows]
-        points = self._last.train_features[rows] if known else self._features.colliding(some.x)
+        points = self._last.train_features[rows] if known else self._network.read(some.x, layer)
         return points, self.classes[some.classes.numpy()]
 
     def _last_layer(self, poison: Examples) -> Retrained:
         """Retrains once with all the poison, and once with each target's own."""
-        tests, rows = (self._features.penultimate(at.x, exact=True) for at in (self._test, poison))
+        tests, rows = (self._network.read(at.x, exact=True) for at in (self._test, poison))
         poison, count = Examples(rows, poison.classes), len(self._goals)
         joint = self._last.fit(poison)
         tested, aimed, learned = [self._last.clean.predict(tests), joint.predict(tests)], [], []
@@ -129,33 +128,31 @@ class RetrainingJudge:
             aimed.append(layer.predict(goal[None]))
             learned.append(layer.predict(rows[own]))
             self._bar.advance(1 / count)
-        self.retrainings += 1 + count if count > 1 else 1
         return self._last.install(joint), tested, torch.cat(aimed), torch.cat(learned)
 
     def _every_layer(self, poison: Examples) -> Retrained:
         """Retrains once, with all the poison."""
-        model = self._recipe.train(self._features, self._start, [self._train, poison], self._bar)
-        self.retrainings += 1
+        model = self._recipe.train(self._network, self._start, [self._train, poison], self._bar)
         clean, joint = (self._predict(trained, self._test.x) for trained in (self._clean, model))
         tested = [clean, joint, *(joint for _ in self._targets)]
         return model, tested, self._predict(model, self._targets), self._predict(model, poison.x)
 
     def _check_that_the_last_layer_decides(self) -> None:
         """The last layer's decision stands in for the model's, so the two have to agree."""
-        logits = self._features.all_logits(self._clean, self._targets)
+        logits = self._network.all_logits(self._clean, self._targets)
         chosen = self._last.clean.predict(self._goals)
         if (logits.gather(1, chosen[:, None])[:, 0] < logits.amax(1)).any():
             raise InputError(
-                f"The last layer, {self._features.head!r}, does not decide the model's prediction "
+                f"The last layer, {self._network.head!r}, does not decide the model's prediction "
                 'alone. Pass retrain="all".'
             )
 
     def _examples(self, name: str, data: Any) -> Examples:
         x, y = pair(name, data)
         x = shaped_like(name, x, tuple(self._targets.shape[1:]))
-        outputs = self._features.outputs if self._features.head else len(self.classes)
+        outputs = self._network.outputs if self._network.head else len(self.classes)
         indices, self.classes = class_indices(name, y, len(x), self.classes, outputs)
         return Examples(x, indices)
 
     def _predict(self, model: nn.Module, x: Data) -> Tensor:
-        return self._features.all_logits(model, x).argmax(1)
+        return self._network.all_logits(model, x).argmax(1)

@@ -10,7 +10,7 @@ import sklearn
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from feint import __version__
+from feint.core.call import versions
 from feint.core.eval_mode import seeded
 from feint.core.findings import Finding
 from feint.errors import InputError
@@ -23,10 +23,9 @@ _UNCONVERGED = Finding(
 
 
 @contextmanager
-def searching(seed: int) -> Iterator[None]:
-    """Silences the fits of a search, and keeps them off the user's global random state."""
-    unchecked = sklearn.config_context(skip_parameter_validation=True)
-    with seeded(seed), unchecked, warnings.catch_warnings():
+def quiet_fits() -> Iterator[None]:
+    """Spares the many fits of a search their warnings and the check of their parameters."""
+    with sklearn.config_context(skip_parameter_validation=True), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
 
@@ -61,5 +60,5 @@ class Retrainer:
             "estimator": " ".join(repr(self._estimator).split()),
             **options,
             "seed": int(self._seed),
-            "versions": {"feint": __version__, "scikit-learn": sklearn.__version__},
+            "versions": versions("sklearn"),
         }

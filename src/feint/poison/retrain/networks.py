@@ -15,10 +15,11 @@ from torch.nn import functional
 from feint.core import checks
 from feint.core.arrays import Data
 from feint.core.eval_mode import seeded
+from feint.core.outcome import Cost
 from feint.core.progress import Progress
 from feint.errors import InputError
-from feint.poison.features import Features
-from feint.poison.retrain.estimators import searching
+from feint.poison.retrain.estimators import quiet_fits
+from feint.poison.retrain.network_copy import NetworkCopy
 
 _C = 1e5  # for features whose distance from their mean is 1 in the mean square
 _RULED_OUT = -1e4
@@ -55,33 +56,34 @@ class LastLayer:
         clean: The layer without poison.
     """
 
-    def __init__(self, features: Features, train: Examples, class_count: int, seed: int) -> None:
-        self._features, self._seed, self._class_count = features, seed, class_count
-        if features.head is not None and not features.head_is_plain(train.x[:2]):
+    def __init__(self, network: NetworkCopy, train: Examples, class_count: int) -> None:
+        self._network, self._class_count = network, class_count
+        if network.head is not None and not network.head_is_plain():
             raise InputError(
-                f"The last layer, {features.head!r}, is no plain linear map of one feature vector, "
+                f"The last layer, {network.head!r}, is no plain linear map of one feature vector, "
                 'so it cannot be refitted as a logistic regression. Pass retrain="all".'
             )
-        self.train_features = features.penultimate(train.x)
+        self.train_features = network.read(train.x)
         rows = self.train_features.cpu().double().numpy()
-        biased = not features.head or features.model.get_submodule(features.head).bias is not None
+        biased = not network.head or network.model.get_submodule(network.head).bias is not None
         self._centre = rows.mean(0) if biased else np.zeros(rows.shape[1])
         self._scale = np.linalg.norm(rows - self._centre) / math.sqrt(len(rows)) or 1.0
         self._rows, self._classes = (rows - self._centre) / self._scale, train.classes.numpy()
         self._solver = LogisticRegression(
             C=_C, solver="newton-cg", tol=1e-7, max_iter=200, fit_intercept=biased, warm_start=True
         )
-        with searching(seed):
+        with quiet_fits():
             self.clean = self._layer(self._solver.fit(self._rows, self._classes))
 
     def fit(self, poison: Examples) -> Linear:
         """The layer with poison, which comes as its features."""
         rows = (poison.x.cpu().double().numpy() - self._centre) / self._scale
         rows, classes = np.vstack([self._rows, rows]), np.append(self._classes, poison.classes)
-        with searching(self._seed):
+        with quiet_fits():
             return self._layer(copy.deepcopy(self._solver).fit(rows, classes))
 
     def _layer(self, fitted: Any) -> Linear:
+        self._network.retrained += Cost(retrainings=1)
         weight = np.zeros((self._class_count, len(self._centre)))
         bias = np.full(self._class_count, _RULED_OUT if fitted.fit_intercept else 0.0)
         found = fitted.coef_ / self._scale
@@ -92,12 +94,12 @@ class LastLayer:
 
     def install(self, layer: Linear) -> nn.Module:
         """A copy of the model that ends in this layer."""
-        model, (weight, bias) = copy.deepcopy(self._features.model), layer
-        if self._features.head is None:
+        model, (weight, bias) = copy.deepcopy(self._network.model), layer
+        if self._network.head is None:
             head = nn.Linear(weight.shape[1], len(weight), device="meta")
-            head.weight, head.bias = (nn.Parameter(self._features.feed(part)) for part in layer)
+            head.weight, head.bias = (nn.Parameter(self._network.feed(part)) for part in layer)
             return nn.Sequential(model, nn.Flatten(), head).eval()
-        own: Any = model.get_submodule(self._features.head)
+        own: Any = model.get_submodule(self._network.head)
         if len(own.weight) == 1:
             weight, bias = weight.diff(dim=0), bias.diff()
         own.weight.copy_(weight.reshape(own.weight.shape).to(own.weight.dtype))
@@ -129,21 +131,22 @@ class Recipe:
         return {"retrain": "all", "epochs": epochs, "learning_rate": rate}
 
     def train(
-        self, features: Features, start: nn.Module, sets: list[Examples], bar: Progress
+        self, network: NetworkCopy, start: nn.Module, sets: list[Examples], bar: Progress
     ) -> nn.Module:
         """A copy of `start` with every layer trained on all the sets."""
         model = trainable(copy.deepcopy(start))
-        classes = torch.cat([examples.classes for examples in sets]).to(features.device)
+        network.retrained += Cost(retrainings=1)
+        classes = torch.cat([examples.classes for examples in sets]).to(network.caller.device)
         with seeded(self.seed), torch.enable_grad():
             if not callable(self.retrain):
-                return self._fine_tune(features, model.train(), sets, classes, bar).eval()
-            x = torch.cat([features.feed(examples.x) for examples in sets])
+                return self._fine_tune(network, model.train(), sets, classes, bar).eval()
+            x = torch.cat([network.feed(examples.x) for examples in sets])
             trained = self.retrain(model, x, classes)
         return (trained if isinstance(trained, nn.Module) else model).eval()
 
     def _fine_tune(
         self,
-        features: Features,
+        network: NetworkCopy,
         model: nn.Module,
         sets: list[Examples],
         classes: Tensor,
@@ -156,13 +159,13 @@ class Recipe:
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, self.epochs * batches)
         for _ in range(self.epochs):
             for rows in torch.randperm(len(samples)).tensor_split(batches):
-                batch = torch.cat([features.feed(samples[row]) for row in rows.tolist()])
-                functional.cross_entropy(features.logits(model, batch), classes[rows]).backward()
+                batch = torch.cat([network.feed(samples[row]) for row in rows.tolist()])
+                functional.cross_entropy(network.logits(model, batch), classes[rows]).backward()
                 optimizer.step()
                 optimizer.zero_grad()
                 schedule.step()
                 bar.advance(1 / (self.epochs * batches))
-        features.gradients += self.epochs * len(samples)
+        network.retrained += Cost(gradients=self.epochs * len(samples))
         return model
 
 

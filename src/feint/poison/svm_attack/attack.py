@@ -1,6 +1,5 @@
 """Poisons an SVM, and measures the damage on the user's own estimator."""
 
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -9,16 +8,16 @@ import pandas as pd
 from sklearn.svm import SVC, LinearSVC
 
 from feint.core import checks
+from feint.core.call import Call
 from feint.core.findings import Finding
 from feint.core.json_values import plain
-from feint.core.locking import synchronized
+from feint.core.options import Options
 from feint.core.outcome import Cost
-from feint.core.progress import Progress
 from feint.errors import InputError
 from feint.models.estimators.pipeline import split_pipeline
 from feint.poison.data import Rows, flat_labels, labels_like, pair
 from feint.poison.implicit import TrainingObjective, unsupported
-from feint.poison.retrain.estimators import Retrainer, searching
+from feint.poison.retrain.estimators import Retrainer, quiet_fits
 from feint.poison.svm_attack.ascent import Bounds, Climb, ascend, start_signs
 from feint.poison.svm_attack.loss import Labelled, ValidationLoss
 from feint.poison.svm_attack.outcome import PoisonedSVM
@@ -44,7 +43,6 @@ _NO_DAMAGE = Finding(
 )
 
 
-@synchronized
 def svm(
     estimator: Any,
     *,
@@ -83,69 +81,70 @@ def svm(
     >>> result.x.shape, result.error > result.flip_error
     ((1, 64), True)
     """
-    began = time.monotonic()
     _check_learner(split_pipeline(estimator)[1])
     table = Rows(pair("train", train)[0], "train")
     if starts is None:
         starts = 8 if len(table.values) <= 1000 else 4
     for name, value in (("points", points), ("starts", starts), ("steps", steps)):
         checks.integer(name, value)
-    checks.integer("seed", seed, least=0)
     classes = _two_classes(flat_labels("train", train[1], len(table.values)))
     clean_set = _labelled("train", train, table, classes)
     own_set = _labelled("validation", validation, table, classes)
     test_set = own_set if test is None else _labelled("test", test, table, classes)
-    bounds, rng = _bounds(table, domain), np.random.default_rng(seed)
-    retrainer = Retrainer(estimator, seed)
+    bounds = _bounds(table, domain)
+    with Call(Options(seed=seed, progress=progress)) as call:
+        retrainer, rng = Retrainer(estimator, seed), np.random.default_rng(seed)
 
-    def retrain(rows: Labelled) -> Any:
-        return retrainer(table.feed(rows.x), rows.labels(classes))
+        def retrain(rows: Labelled) -> Any:
+            return retrainer(table.feed(rows.x), rows.labels(classes))
 
-    def damage(model: Any, rows: Labelled = test_set) -> tuple[float, float]:
-        return rows.damage(model.decision_function(table.feed(rows.x)))
+        def damage(model: Any, rows: Labelled = test_set) -> tuple[float, float]:
+            return rows.damage(model.decision_function(table.feed(rows.x)))
 
-    clean = retrain(clean_set)
-    with searching(seed), Progress(starts + 1, progress) as bar:
-        loss, climbs = ValidationLoss(clean, table, clean_set, own_set, points), []
-        known = clean_set + own_set
-        for start, signs in enumerate(start_signs(starts, points, rng)):
-            bar.block(slice(start, start + 1), 0, 1)
-            bar.stage(f"Start {start + 1} of {starts}", 1)
-            climb = ascend(loss, known, signs, bounds, steps, rng, bar.advance)
-            climb.best = Labelled(table.rounded(climb.best.x), signs)
-            climbs.append((loss.retrain(climb.best.x)[0], climb))
-        climb = max(climbs, key=lambda entry: entry[0])[1]
-        poison = climb.best
-        model = retrain(clean_set + poison)
-        plane = _plane(loss, climb, bounds, table, clean_set, clean, model) if climb.path else {}
-    climb.history[-1] = damage(model, own_set)
-    clean_error, error = damage(clean)[1], damage(model)[1]
-    flip_errors = [damage(retrain(rows))[1] for rows in _random_flips(clean_set, points, rng)]
+        clean = retrain(clean_set)
+        with quiet_fits():
+            loss, climbs = ValidationLoss(clean, table, clean_set, own_set, points), []
+            known, bar = clean_set + own_set, call.progress(starts + 1)
+            for start, signs in enumerate(start_signs(starts, points, rng)):
+                bar.block(slice(start, start + 1), 0, 1)
+                bar.stage(f"Start {start + 1} of {starts}", 1)
+                climb = ascend(loss, known, signs, bounds, steps, rng, bar.advance)
+                climb.best = Labelled(table.rounded(climb.best.x), signs)
+                climbs.append((loss.retrain(climb.best.x)[0], climb))
+            climb = max(climbs, key=lambda entry: entry[0])[1]
+            poison = climb.best
+            model = retrain(clean_set + poison)
+            plane = (
+                _plane(loss, climb, bounds, table, clean_set, clean, model) if climb.path else {}
+            )
+        climb.history[-1] = damage(model, own_set)
+        clean_error, error = damage(clean)[1], damage(model)[1]
+        flip_errors = [damage(retrain(rows))[1] for rows in _random_flips(clean_set, points, rng)]
 
-    findings = retrainer.findings
-    if (bounds.clip(clean_set.x) != clean_set.x).any(1).mean() > 0.5:
-        findings.append(_OUTSIDE.format(low=clean_set.x.min(), high=clean_set.x.max()))
-    if test is None:
-        findings.append(_NOT_HELD_OUT)
-    if error <= clean_error:
-        findings.append(_NO_DAMAGE)
-    options = {"points": int(points), "starts": int(starts), "steps": int(steps)}
-    return PoisonedSVM(
-        x=table.like_x(poison.x),
-        y=labels_like(train[1], poison.labels(classes)),
-        history=pd.DataFrame(climb.history, columns=["loss", "error"]).rename_axis("step"),
-        model=model,
-        clean_error=clean_error,
-        error=error,
-        flip_errors=np.array(flip_errors),
-        train_size=len(clean_set.x),
-        test_size=len(test_set.x),
-        held_out=test is not None,
-        **plane,
-        findings=findings,
-        cost=Cost(0, loss.gradients, time.monotonic() - began, loss.fits + retrainer.fits),
-        settings=retrainer.settings(**options, domain=plain([bounds.low, bounds.high])),
-    )
+        findings = retrainer.findings
+        if (bounds.clip(clean_set.x) != clean_set.x).any(1).mean() > 0.5:
+            findings.append(_OUTSIDE.format(low=clean_set.x.min(), high=clean_set.x.max()))
+        if test is None:
+            findings.append(_NOT_HELD_OUT)
+        if error <= clean_error:
+            findings.append(_NO_DAMAGE)
+        options = {"points": int(points), "starts": int(starts), "steps": int(steps)}
+        return PoisonedSVM(
+            x=table.like_x(poison.x),
+            y=labels_like(train[1], poison.labels(classes)),
+            history=pd.DataFrame(climb.history, columns=["loss", "error"]).rename_axis("step"),
+            model=model,
+            clean_error=clean_error,
+            error=error,
+            flip_errors=np.array(flip_errors),
+            train_size=len(clean_set.x),
+            test_size=len(test_set.x),
+            held_out=test is not None,
+            **plane,
+            findings=findings,
+            cost=Cost(0, loss.gradients, call.seconds, loss.fits + retrainer.fits),
+            settings=retrainer.settings(**options, domain=plain([bounds.low, bounds.high])),
+        )
 
 
 def _check_learner(learner: Any) -> None:

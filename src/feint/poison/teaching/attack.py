@@ -1,7 +1,6 @@
 """Changes a training set so that a linear learner ends at the attacker's weights."""
 
 import copy
-import time
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,15 @@ from sklearn.svm import SVC
 
 from feint.core import checks
 from feint.core.arrays import as_array
+from feint.core.call import Call
 from feint.core.findings import Finding
-from feint.core.locking import synchronized
+from feint.core.options import Options
 from feint.core.outcome import Cost
-from feint.core.progress import Progress
 from feint.errors import InputError
 from feint.models.estimators.pipeline import split_pipeline
 from feint.poison.data import Rows, flat_labels
 from feint.poison.implicit import TrainingObjective, weights_of
-from feint.poison.retrain.estimators import Retrainer, searching
+from feint.poison.retrain.estimators import Retrainer, quiet_fits
 from feint.poison.teaching.outcome import Teaching
 from feint.poison.teaching.problem import Attempt, TeachingProblem
 from feint.poison.teaching.search import search
@@ -37,7 +36,6 @@ _STOPPED_SHORT = Finding(
 )
 
 
-@synchronized
 def teach(
     estimator: Any,
     x: Any,
@@ -77,10 +75,8 @@ def teach(
     >>> result.y, result.model.coef_
     (array([2.5, 3. , 3.5]), array([0.5]))
     """
-    began = time.monotonic()
     checks.one_of("change", change, ("features", "responses", "both"))
     checks.integer("steps", steps)
-    checks.integer("seed", seed, least=0)
     if tradeoff is not None:
         checks.positive("tradeoff", tradeoff, or_zero=True)
     transformers, learner = split_pipeline(estimator)
@@ -93,49 +89,60 @@ def teach(
         )
     labels, responses = _outputs(y, len(table.values), objective, change)
     _check_size(table.values, labels, objective)
-    retrainer = Retrainer(estimator, seed)
-    scalers, clean = split_pipeline(retrainer(table.feed(table.values), labels.copy()))
-    target = _target(weights, intercept, clean, table, objective)
+    with Call(Options(seed=seed, progress=progress)) as call:
+        retrainer = Retrainer(estimator, seed)
+        scalers, clean = split_pipeline(retrainer(table.feed(table.values), labels.copy()))
+        target = _target(weights, intercept, clean, table, objective)
 
-    def scaled(values: np.ndarray) -> np.ndarray:
-        return np.asarray(scalers[0].transform(table.named(values))) if scalers else values
+        def scaled(values: np.ndarray) -> np.ndarray:
+            return np.asarray(scalers[0].transform(table.named(values))) if scalers else values
 
-    problem = TeachingProblem(
-        _capped(learner, clean), scaled(table.values), labels, target, change, bool(scalers), seed
-    )
-    with searching(seed), Progress(1, progress) as bar:
-        path = search(problem, problem.judge(problem.x, labels, clean), tradeoff or 0.0, steps, bar)
+        problem = TeachingProblem(
+            _capped(learner, clean),
+            scaled(table.values),
+            labels,
+            target,
+            change,
+            bool(scalers),
+            seed,
+        )
+        with quiet_fits():
+            path = search(
+                problem,
+                problem.judge(problem.x, labels, clean),
+                tradeoff or 0.0,
+                steps,
+                call.progress(1),
+            )
 
-    values = table.values
-    if change != "responses":
-        units = scalers[0].scale_ if scalers and scalers[0].with_std else 1
-        values = table.rounded(values + (path[-1].x - problem.x) * units)
-    if responses is not None:
-        labels = responses.rounded(path[-1].y.reshape(len(values), -1)).reshape(labels.shape)
-    model = retrainer(table.feed(values), labels.copy())
-    path[-1] = problem.judge(scaled(values), labels, split_pipeline(model)[1])
-    moves = path[-1].x - problem.x
-    if responses is not None:
-        moves = np.column_stack([moves, labels - problem.y])
-    return Teaching(
-        x=table.like_x(values),
-        y=copy.deepcopy(y)
-        if responses is None
-        else responses.like_x(labels.reshape(len(values), -1)),
-        history=pd.DataFrame(
-            [(at.distance, at.change) for at in path], columns=["distance", "change"]
-        ).rename_axis("step"),
-        model=model,
-        weights=_compared(table.names, clean, target, path[-1].model),
-        row_changes=np.linalg.norm(moves, axis=1),
-        findings=retrainer.findings + _shortfall(path, tradeoff),
-        cost=Cost(
-            0, problem.gradients, time.monotonic() - began, problem.retrainer.fits + retrainer.fits
-        ),
-        settings=retrainer.settings(
-            tradeoff=tradeoff and float(tradeoff), change=change, steps=int(steps)
-        ),
-    )
+        values = table.values
+        if change != "responses":
+            units = scalers[0].scale_ if scalers and scalers[0].with_std else 1
+            values = table.rounded(values + (path[-1].x - problem.x) * units)
+        if responses is not None:
+            labels = responses.rounded(path[-1].y.reshape(len(values), -1)).reshape(labels.shape)
+        model = retrainer(table.feed(values), labels.copy())
+        path[-1] = problem.judge(scaled(values), labels, split_pipeline(model)[1])
+        moves = path[-1].x - problem.x
+        if responses is not None:
+            moves = np.column_stack([moves, labels - problem.y])
+        return Teaching(
+            x=table.like_x(values),
+            y=copy.deepcopy(y)
+            if responses is None
+            else responses.like_x(labels.reshape(len(values), -1)),
+            history=pd.DataFrame(
+                [(at.distance, at.change) for at in path], columns=["distance", "change"]
+            ).rename_axis("step"),
+            model=model,
+            weights=_compared(table.names, clean, target, path[-1].model),
+            row_changes=np.linalg.norm(moves, axis=1),
+            findings=retrainer.findings + _shortfall(path, tradeoff),
+            cost=Cost(0, problem.gradients, call.seconds, problem.retrainer.fits + retrainer.fits),
+            settings=retrainer.settings(
+                tradeoff=tradeoff and float(tradeoff), change=change, steps=int(steps)
+            ),
+        )
 
 
 def _capped(learner: Any, clean: Any) -> Any:
