@@ -107,8 +107,9 @@ def _with_categories(column: Column, known: tuple[Any, ...], origin: Origin) -> 
     if len(categories) > MOST_CATEGORIES:
         raise InputError(
             f"The model knows {len(categories):,} categories of {column.name!r}, and the limit is "
-            f"{MOST_CATEGORIES:,}. Use feint.Columns.of(..., frozen=[{column.name!r}]), or list "
-            "some with categorical=."
+            f"{MOST_CATEGORIES:,}.",
+            cure="Freeze that column or list some of them, with "
+            "`feint.Columns.of(..., frozen=[...], categorical=...)`.",
         )
     moves = origin.moves.get(column.name, "any") if len(categories) > 1 else column.moves
     return replace(column, categories=categories, moves=moves)

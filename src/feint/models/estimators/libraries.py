@@ -119,10 +119,10 @@ def guarded(call: Callable[[Any], Any], data: Any) -> Any:
             cure = ""
             if "categor" in str(error) or "convert" in str(error):
                 cure = (
-                    " Leave such rows out of x, and say which categories can exist with "
-                    "domain=feint.Columns.of(x, categorical=...)."
+                    "Leave such rows out of x, and say which categories can exist with "
+                    "`domain=feint.Columns.of(x, categorical=...)`."
                 )
-            raise InputError(f"The model refused its input: {error}.{cure}") from error
+            raise InputError(f"The model refused its input: {error}.", cure=cure) from error
 
 
 def dense(features: Any) -> np.ndarray:
