@@ -31,11 +31,16 @@ class Rate(NamedTuple):
     @property
     def interval(self) -> tuple[float, float]:
         """The exact 95% interval (Clopper and Pearson, 1934)."""
+        from scipy.special import betaincinv
+
         if not self.samples:
             return 0.0, 1.0
-        low, _ = clopper_pearson(self.share * self.samples, self.samples)
-        _, high = clopper_pearson((self.share + self.undecided) * self.samples, self.samples)
-        return low, high
+        # A share times its count is whole only up to rounding.
+        least = round(self.share * self.samples, 6)
+        most = round((self.share + self.undecided) * self.samples, 6)
+        low = betaincinv(least, self.samples - least + 1, 0.025) if least else 0.0
+        high = betaincinv(most + 1, self.samples - most, 0.975) if most < self.samples else 1.0
+        return float(low), float(high)
 
     @property
     def interval_in_words(self) -> str:
@@ -53,14 +58,3 @@ class Range(NamedTuple):
 
     def as_rate(self, samples: int) -> Rate:
         return Rate(self.low, samples, self.high - self.low)
-
-
-def clopper_pearson(successes: float, count: int) -> tuple[float, float]:
-    from scipy.special import betaincinv
-
-    # A share times its count is whole only up to rounding.
-    successes = round(successes, 6)
-    failures = count - successes
-    low = betaincinv(successes, failures + 1, 0.025) if successes else 0.0
-    high = betaincinv(successes + 1, failures, 0.975) if failures else 1.0
-    return float(low), float(high)

@@ -156,8 +156,8 @@ class Accuracies:
         The columns that end in `_low` and `_high` give the range that undecided samples leave.
         """
         if self._has_accuracy:
-            return self.result.by_class("robust_accuracy", self._robust, self._undecided)
-        return self.result.by_class("success_rate", self.result.success, self._undecided)
+            return self.result.class_table("robust_accuracy", self._robust, self._undecided)
+        return self.result.class_table("success_rate", self.result.success, self._undecided)
 
     @property
     def columns(self) -> "pd.DataFrame | None":

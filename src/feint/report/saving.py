@@ -38,7 +38,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """Opens what `save` stored. Tensors come back on the CPU."""
     path = Path(path).expanduser()
     with archive.reading(path) as (kind, _, _):
-        if kind.startswith("checkpoint"):
+        if str(kind).startswith("checkpoint"):
             raise InputError(f"{path} is part of an unfinished run. Repeat that run to finish it.")
     if kind == Report.kind:
         return Report(read_outcome(path, Result))

@@ -34,10 +34,6 @@ def has_examples(outcome: Any) -> bool:  # BRIDGE
     return outcome.has_examples
 
 
-def require_examples(outcome: Any, use: str) -> None:  # BRIDGE
-    outcome.require_examples(use)
-
-
 def keeping(outcome: Any, *kept: str, settings: Any = None) -> Any:  # BRIDGE
     values = {name: getattr(outcome, name) for name in kept}
     return outcome.annotated(**settings or {})._shareable(getattr(outcome, "classes", ()), **values)

@@ -136,7 +136,7 @@ class Result(Outcome):
         """The samples that a median distance is over."""
         return (self.clean_correct >= 0.5) & (self.status != "misclassified") & self.counted
 
-    def by_class(self, name: str, values: np.ndarray, undecided: np.ndarray) -> "pd.DataFrame":
+    def class_table(self, name: str, values: np.ndarray, undecided: np.ndarray) -> "pd.DataFrame":
         """A row per label, with the rate of `values` under that name, and its range."""
         rates = {"clean_accuracy": self.clean_correct, name: values}
         rates[f"{name}_high"] = values + undecided
@@ -261,7 +261,7 @@ class Result(Outcome):
         }
 
     def page_parts(self) -> PageParts:
-        by_class = self.by_class("success_rate", self.success, self.status == "undecided")
+        by_class = self.class_table("success_rate", self.success, self.status == "undecided")
         return self.page_tables(by_class)
 
     def page_tables(self, by_class: "pd.DataFrame") -> PageParts:
