@@ -105,6 +105,22 @@ def test_a_model_that_gives_only_labels_can_be_driven_past_but_not_attacked():
         physical.rp2(model, film([0]), "red", "blue")
 
 
+@pytest.mark.parametrize("frames", [1, 5])
+def test_a_model_gets_batches_in_the_layout_that_takes_them_or_else_single_images(frames):
+    def pooled(x):  # Like a convolution, this also takes one bare image.
+        if x.shape[-3] != 1:
+            raise RuntimeError("expected 1 channels")
+        return x.reshape(-1, 64).mean(1, keepdim=True) - 0.5
+
+    grey = torch.ones(frames, 8, 8) if frames > 1 else torch.ones(8, 8)
+    options = {"every": 1, "outputs": "logits"}
+    drive = physical.drive_by(pooled, grey, 0, **options)
+    assert drive.success_rate == 1 and drive.findings == []
+    drive = physical.drive_by(lambda x: pooled(x.reshape(1, 1, 8, 8)), grey, 0, **options)
+    assert drive.success_rate == 1
+    assert [finding.code for finding in drive.findings] == ["one_sample_at_a_time"]
+
+
 def test_a_scikit_learn_model_of_pixels_gets_stickers():
     from sklearn.linear_model import LogisticRegression
 

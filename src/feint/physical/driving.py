@@ -122,7 +122,8 @@ def drive_by(
         label, target: The object's true class, and the one aimed at. By default, any wrong one.
         clean: The same film without stickers. Only frames that are right in it then count.
         stickers: What `rp2` returned, to paste on a clean film.
-        corners, size, crop, options: As in `rp2`, with corners for every frame of the film.
+        corners, size, crop, options: As in `rp2`, with corners for every frame of the film, and
+            without `time_limit`.
 
     >>> film = torch.zeros(40, 3, 8, 8)
     >>> film[:10, 0] = film[10:, 2] = 1  # red, then blue

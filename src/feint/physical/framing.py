@@ -19,6 +19,7 @@ from feint.errors import InputError
 from feint.models import misreads
 from feint.models.base import Answer, Model
 from feint.models.connect import connect, recognise
+from feint.models.network import ONE_AT_A_TIME
 from feint.physical.geometry import Size, at_most, eight_bit, read_size, size_of, typical
 from feint.physical.photos import Photos, Scene
 from feint.search.goal import Labels
@@ -163,9 +164,12 @@ def find_framing(
     native = typical(sizes)
     exact = isinstance(photos.template, Tensor) and photos.dtype.is_floating_point
     floats = photos.dtype if exact else torch.float32
-    chosen, errors, spent = None, [], 0
+    if len(probes) == 1:  # One image would not show whether the model takes batches.
+        probes *= 2
+    chosen: FramedModel | None = None
+    best, errors, spent = (False, False), [], 0
     for framing in _framings(model, probes[0], photos.likely_axis, native, size, crop):
-        if chosen is not None and not _worth_trying(framing.size, chosen.framing.size, len(probes)):
+        if chosen and not _worth_trying(framing.size, chosen.framing.size, best[0], len(probes)):
             continue
         labels = Labels(1, _one(goal[0]), _one(goal[1]), call.options.classes)
         images = torch.stack([framing.apply(probe).image for probe in probes])
@@ -177,10 +181,13 @@ def find_framing(
             continue
         spent += len(images)
         framed = FramedModel(connected, framing, labels, call)
-        if not clean or framed.right(_prediction(connected.first_answer)).mean() >= 0.5:
-            chosen = framed
+        reads = not clean or framed.right(_prediction(connected.first_answer)).mean() >= 0.5
+        # A convolution takes a batch of one that lacks its channel axis for a bare image.
+        rank = (bool(reads), ONE_AT_A_TIME not in connected.notes)
+        if chosen is None or rank > best:
+            chosen, best = framed, rank
+        if all(best):
             break
-        chosen = chosen or framed
     if chosen is None:
         raise InputError(
             f"The model failed on {photos.name} in every size and layout tried. The first error "
@@ -208,12 +215,12 @@ def prediction_findings(table: pd.DataFrame) -> list[Finding]:
     return findings
 
 
-def _worth_trying(size: Size, accepted: Size, probes: int) -> bool:
-    """Whether to look past a size that the model accepts but misreads.
+def _worth_trying(size: Size, accepted: Size, reads: bool, probes: int) -> bool:
+    """Whether to look past a size that the model accepts, which is only if it misreads that.
 
     A photo or two would be right at some size by luck, and large sizes are costly to try.
     """
-    return size == accepted or (probes >= 4 and max(size) <= max(*accepted, 224))
+    return size == accepted or (not reads and probes >= 4 and max(size) <= max(*accepted, 224))
 
 
 def _one(label: Any) -> Any:

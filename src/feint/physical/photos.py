@@ -76,9 +76,8 @@ class Scene:
             placed = geometry.warp(placed, homography, size_of(self.image), "zeros")
         touched = placed[0, -1:] > 1e-3
         stuck = geometry.stick(self.image[None], placed, exposure)[0].clamp(0, 1)
-        return Scene(
-            torch.where(touched, geometry.eight_bit(stuck), self.image), self.corners
-        ), touched
+        image = torch.where(touched, geometry.eight_bit(stuck), self.image)
+        return Scene(image, self.corners), touched
 
 
 def exposure_of(whiteness: float, white: float) -> float:
