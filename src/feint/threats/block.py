@@ -20,8 +20,8 @@ class Block(Protocol):
 
     `rows` says which sample each row of the other argument belongs to. Arguments may be on any
     device, and results are on that of `inputs`, except for those of `points` and `pull_back`.
-    Those two run at each step of a descent, so they stay on the search's device and never wait
-    for it.
+    Those two run at each step of a descent, so they take and give tensors on the search's
+    device, and never wait for it.
 
     Attributes:
         eps: `None` when the smallest perturbation is sought.

@@ -11,7 +11,7 @@ from feint.models.estimators import boosters, ensembles
 from feint.models.estimators.libraries import Unsupported, check_parameters, known_as, library_of
 from feint.models.estimators.lineage import ColumnLineage
 from feint.threats.tabular import frames
-from feint.threats.tabular.columns import free_text_advice
+from feint.threats.tabular.columns import free_text_error
 from feint.threats.tabular.origin import Origin
 from feint.threats.tabular.table import Encoded, Table
 
@@ -130,7 +130,7 @@ class UnpackedPipeline:
         for place in sorted(self.lineage(list(table.frame)).text):
             column = table.columns[place]
             if column.moves != "frozen" and not (origin and column.name in origin.listed):
-                raise InputError(free_text_advice(column.name, "is read as free text"))
+                raise free_text_error(column.name, "is read as free text")
 
     def check_columns(self, names: list[Any]) -> None:
         """LightGBM goes by position whatever the names are, so this is not left to the model."""

@@ -32,23 +32,25 @@ from feint.threats.domains import LEVELS, Pixels, spread
 from feint.threats.numeric import NumericSpace
 from feint.threats.space import Threat, block_spans
 
+# Faults of the inputs, each with its cure
 _NOT_FINITE = (
-    "x holds NaN or infinite values, first in row {row}. Fill them in, or leave those rows out. "
-    "In a table, domain=feint.Columns.of(x) keeps missing values missing."
+    "x holds NaN or infinite values, first in row {row}.",
+    "Fill them in, or leave those rows out. In a table, `domain=feint.Columns.of(x)` keeps missing "
+    "values missing.",
 )
 _TOO_LARGE = (
-    "x holds whole numbers too large for float64 to tell apart, first in row {row}. Pass them as "
-    "floats, or in a larger unit."
+    "x holds whole numbers too large for float64 to tell apart, first in row {row}.",
+    "Pass them as floats, or in a larger unit.",
 )
 _OUTSIDE = (
-    "x ranges from {least:.6g} to {most:.6g}, but the domain is {bounds} (first in row {row}). "
+    "x ranges from {least:.6g} to {most:.6g}, but the domain is {bounds} (first in row {row}).",
     "Divide 0-255 images by 255; move standardisation into the model with "
-    "feint.normalized(model, mean, std); or give the threat the true range with "
-    "domain=(low, high), or domain=None for no bounds. For a table, use domain=feint.Columns.of(x)."
+    "`feint.normalized(model, mean, std)`; or give the true range with `domain=(low, high)`, or "
+    "`domain=None` for no bounds. For a table, use `domain=feint.Columns.of(x)`.",
 )
 _OFF_GRID = (
-    "Under Pixels(), x must lie on the grid of 256 levels, and row {row} does not. Round it with "
-    "(x * 255).round() / 255, or use domain=(0, 1)."
+    "Under Pixels(), x must lie on the grid of 256 levels, and row {row} does not.",
+    "Round it with (x * 255).round() / 255, or use `domain=(0, 1)`.",
 )
 
 
@@ -111,7 +113,8 @@ class DenseSpace(NumericSpace):
         self._check_shape(data, name)
         if self.levels == 1 and tensor_dtype(data) == torch.uint8 and self.dtype.is_floating_point:
             raise InputError(
-                f"{name} is uint8 and x is not. Divide by 255, or use domain=feint.Pixels()."
+                f"{name} is uint8 and x is not.",
+                cure="Divide by 255, or use `domain=feint.Pixels()`.",
             )
         return data
 
@@ -132,8 +135,9 @@ class DenseSpace(NumericSpace):
             return Pixels()
         if isinstance(domain, str) and not self.dtype.is_floating_point:
             raise InputError(
-                f"x holds {self.dtype}, which has no default domain. Pass floats in [0, 1] or "
-                "uint8 images, or name the range of whole numbers with domain=(low, high)."
+                f"x holds {self.dtype}, which has no default domain.",
+                cure="Pass floats in [0, 1] or uint8 images, or name the range of whole numbers "
+                "with `domain=(low, high)`.",
             )
         if isinstance(domain, Pixels) and not (
             self.dtype.is_floating_point or self.dtype == torch.uint8
@@ -173,9 +177,10 @@ class DenseSpace(NumericSpace):
             faults[_OUTSIDE] = (values < low) | (values > high)
         # One copy to the host answers all of them.
         rows = as_array(torch.stack([flags.any(1) for flags in faults.values()]))
-        for message, faulty in zip(faults, rows, strict=True):
+        for (cause, cure), faulty in zip(faults, rows, strict=True):
             if faulty.any():
-                raise InputError(message.format(row=span.start + faulty.argmax(), **self._ranges()))
+                row = span.start + faulty.argmax()
+                raise InputError(cause.format(row=row, **self._ranges()), cure=cure)
 
     def _ranges(self) -> dict[str, Any]:
         """What x spans and what it may, for an error's message."""
@@ -201,8 +206,9 @@ class DenseSpace(NumericSpace):
         if not self.whole and budget_in_levels(eps, 1, per_feature=True) < 1 and self._holds_levels:
             raise InputError(
                 f"x holds whole levels, and eps {eps:g} is under one level. eps is in the data's "
-                f"units: did you mean {eps * LEVELS:g}? For changes of less than a level, divide x "
-                "and eps by 255, and wrap the model in feint.normalized(model, 0, 1 / 255)."
+                f"units: did you mean {eps * LEVELS:g}?",
+                cure="For changes of less than a level, divide x and eps by 255, and use "
+                "`feint.normalized(model, 0, 1 / 255)`.",
             )
         domain = self.threat.domain
         if isinstance(self.ball, LinfBall) and domain is not None:

@@ -91,11 +91,11 @@ class TableBlock(LatticeBlock):
         return grid.place(rows, grid.snap(rows, points, self.ball, self.eps))
 
     def pull_back(self, rows: Tensor, slopes: Tensor) -> Tensor:
-        device = exact_device(slopes.device)
-        rows = rows.to(device)
-        rates = self.widest.on(device).rates(rows, slopes.to(device).double())
-        gradient = self.grid.on(device).directions(rows, rates)
-        return gradient if device == slopes.device else gradient.float().to(slopes.device)
+        if rows.is_mps:
+            return self.pull_back(rows.cpu(), slopes.cpu()).float().to(rows.device)
+        rows = rows.to(slopes.device)
+        rates = self.widest.on(slopes.device).rates(rows, slopes.double())
+        return self.grid.on(slopes.device).directions(rows, rates)
 
     def rates(self, rows: Tensor, slopes: Tensor) -> Tensor:
         return self.widest.rates(*self._here(rows, slopes))

@@ -147,7 +147,8 @@ class Columns:
         if all(column.moves == "constant" for column in columns):
             raise InputError(
                 f"No column varies in these {len(frame)} rows, so they cannot show what an "
-                "attacker could write. Give the threat domain=feint.Columns.of(training_data)."
+                "attacker could write.",
+                cure="Use `domain=feint.Columns.of(training_data)`.",
             )
         origin = Origin(len(frame), frozenset(names) - units.keys(), listed, moves)
         return cls(tuple(columns), origin)
@@ -274,12 +275,23 @@ def _check_group(members: "pd.DataFrame") -> bool:
     return bool((values.sum(1) == 0).any())
 
 
-def free_text_advice(name: Hashable, problem: str) -> str:
-    return (
+def free_text_error(name: Hashable, problem: str) -> InputError:
+    return InputError(
         f"Column {name!r} {problem}, which Feint cannot attack: it would only swap one row's text "
-        f"for another's. Use feint.Columns.of(..., frozen=[{name!r}]), or if these really are "
-        f"categories, categorical=[{name!r}]."
+        "for another's.",
+        cure=f"Use {_freezing(name)}, or if these really are categories, "
+        f"categorical=[{_quoted(name)}].",
     )
+
+
+def _freezing(name: Hashable) -> str:
+    """The option that freezes a column, for an error's cure."""
+    return f"`feint.Columns.of(..., frozen=[{_quoted(name)}])`"
+
+
+def _quoted(name: Hashable) -> str:
+    """A name as Python spells it, without the backticks that mark a cure's options."""
+    return repr(name).replace("`", r"\x60")
 
 
 def _category(column: Column, series: "pd.Series", listed: Any, is_stated: bool) -> Column:
@@ -288,17 +300,18 @@ def _category(column: Column, series: "pd.Series", listed: Any, is_stated: bool)
         return column
     if listed is None and frames.is_opaque(series):
         raise InputError(
-            f"Column {column.name!r} holds {series.dtype} values, which Feint cannot move. Turn "
-            f"them into numbers, or use feint.Columns.of(..., frozen=[{column.name!r}])."
+            f"Column {column.name!r} holds {series.dtype} values, which Feint cannot move.",
+            cure=f"Turn them into numbers, or use {_freezing(column.name)}.",
         )
     if not is_stated and frames.is_free(series):
-        raise InputError(free_text_advice(column.name, "holds identifiers or free text"))
+        raise free_text_error(column.name, "holds identifiers or free text")
     categories = tuple(frames.categories(series) if listed is None else dict.fromkeys(listed))
     if len(categories) > MOST_CATEGORIES:
         raise InputError(
             f"Column {column.name!r} has {len(categories):,} categories, and the limit is "
-            f"{MOST_CATEGORIES:,}. If it is an identifier or free text, use "
-            f"feint.Columns.of(..., frozen=[{column.name!r}]); or list some with categorical=."
+            f"{MOST_CATEGORIES:,}.",
+            cure=f"If it is an identifier or free text, use {_freezing(column.name)}; or list "
+            "some with categorical=.",
         )
     ordered = listed is not None or getattr(series.dtype, "ordered", frames.holds_numbers(series))
     if column.moves != "any" and not ordered:

@@ -81,8 +81,8 @@ class Encoding:
             return np.where(series.isna(), np.nan, codes)
         if not _is_numeric(series):
             raise InputError(
-                f"Column {series.name!r} of {name} holds {series.dtype}, but must hold numbers. "
-                "Convert or encode it, or to attack it, use domain=feint.Columns.of(x)."
+                f"Column {series.name!r} of {name} holds {series.dtype}, but must hold numbers.",
+                cure="Convert or encode it; attacks take text under `domain=feint.Columns.of(x)`.",
             )
         numbers = series.astype("Float64" if series.dtype == object else float)
         return numbers.to_numpy(float, na_value=np.nan)

@@ -34,7 +34,8 @@ def as_frame(x: Any, name: str) -> "pd.DataFrame":
         if is_sparse(x) and math.prod(x.shape) > _MOST_SPARSE_CELLS:
             raise InputError(
                 f"{name} is sparse, with {math.prod(x.shape):,} cells. Columns works on dense "
-                f"tables, of up to {_MOST_SPARSE_CELLS:,}. Use fewer rows, or domain=(low, high)."
+                f"tables, of up to {_MOST_SPARSE_CELLS:,}.",
+                cure="Use fewer rows, or `domain=(low, high)`.",
             )
         values = as_array(x)
         if values.ndim != 2:

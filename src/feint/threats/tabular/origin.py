@@ -79,5 +79,6 @@ def check_several_classes(labels: Any) -> None:
     if labels is not None and len(labels) and (labels == labels[0]).all():
         raise InputError(
             "The rows under test are all of one class, so their ranges would understate what an "
-            "attacker can write. Give the threat domain=feint.Columns.of(training_data)."
+            "attacker can write.",
+            cure="Use `domain=feint.Columns.of(training_data)`.",
         )
