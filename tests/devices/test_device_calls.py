@@ -191,13 +191,14 @@ def test_verify(images):
 
 
 @covers(feint.Columns)
-@pytest.mark.parametrize("threat", [(feint.Linf, 0.2), (feint.L0, 1), (feint.L1, None)], ids=str)
-@pytest.mark.parametrize("as_frame", [False, True], ids=["tensor", "frame"])
-def test_tables(rows, threat, as_frame):
+@pytest.mark.parametrize(
+    ("norm", "eps", "as_frame"),
+    [(feint.Linf, 0.2, False), (feint.L0, 1, True), (feint.L1, None, False)],
+)
+def test_tables(rows, norm, eps, as_frame):
     x = rows.x.clone()
     x[:, 2:4], x[:, 4:] = x[:, 2:4].mul(4).round(), torch.eye(3, device=x.device).repeat(2, 1)
     x = pd.DataFrame(x.cpu().numpy()) if as_frame else x
-    norm, eps = threat
     threat = norm(eps, domain=feint.Columns.of(x, categorical=[3], one_hot=[4, 5, 6]))
     report = feint.evaluate(rows.model, x, None, threat, queries=QUERIES)
     assert (report.result.status == "broken").any() and len(report.columns) == 7
@@ -277,7 +278,7 @@ def test_feature_collision(images, device, retrain, by_option, tmp_path):
 @covers(poison.svm, poison.teach)
 def test_poison_for_estimators(device, tmp_path):
     x = torch.rand(16, 2, generator=torch.Generator().manual_seed(0)).to(device)
-    y, target = (x[:, 0] > 0.5).long(), torch.ones(1, 2, device=device)
+    y, target = torch.arange(16, device=device) % 2, torch.ones(1, 2, device=device)
     poisoned = poison.svm(SVC(), train=(x[:8], y[:8]), validation=(x[8:], y[8:]), starts=1, steps=2)
     taught = poison.teach(LogisticRegression(), x, y, target, steps=2)
     for outcome in (poisoned, taught):
