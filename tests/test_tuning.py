@@ -10,10 +10,13 @@ from torch import nn
 
 import feint
 from feint import attacks
+from feint.core.call import Call
 from feint.models import fast
+from feint.models.connect import connect
 from feint.models.kernels import ThinConv2d, WideLinear
 
 THREAT = feint.Linf(0.08)
+BEST = "folded and channels-last"
 
 
 def gradient(model, x):
@@ -141,6 +144,40 @@ def exported(model):
 def half(request, monkeypatch):
     monkeypatch.setattr(fast, "half_dtype", lambda device: request.param)
     return request.param
+
+
+@pytest.mark.parametrize(
+    ("wrap", "used", "refused"),
+    [
+        (Wrapped, BEST, {}),
+        (Uncopyable, None, dict.fromkeys([BEST, "folded", "channels-last", "plain"], "TypeError")),
+        (Viewing, "folded", {BEST: "RuntimeError"}),
+        (Reusing, "channels-last", dict.fromkeys([BEST, "folded"], "off by")),
+        (OnlyFloat32, BEST, {}),
+    ],
+)
+def test_the_first_faithful_copy_is_used_and_the_others_say_why_not(case, wrap, used, refused):
+    model, x, _ = case
+    with Call() as call:
+        network = connect(wrap(model), x[:2], call)
+        network.tune(x[:2].flatten(1), network.first_answer.logits, half=False)
+    assert network.settings["copy"] == used and network.copies.refused.keys() == refused.keys()
+    assert all(why in network.copies.refused[name] for name, why in refused.items())
+
+
+class FailingLater(Wrapped):
+    def forward(self, x):
+        return self.model(x) if len(x) < 3 else Viewing.forward(self, x)
+
+
+def test_a_copy_that_fails_later_gives_way_to_the_model_and_leaves_a_trace(case):
+    model, x, _ = case
+    with Call() as call:
+        network = connect(FailingLater(model), x[:2], call)
+        network.tune(x[:2].flatten(1), network.first_answer.logits, half=False)
+        assert network.settings["copy"] == BEST
+        assert torch.equal(network.logits(x.flatten(1)), model(x))
+    assert network.settings["copy"] is None and "RuntimeError" in network.copies.refused[BEST]
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")

@@ -2,6 +2,7 @@
 
 import random
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -61,7 +62,8 @@ class EvalMode(ExitStack):
                 seen.update((id(layer), layer) for layer in module.modules())
                 self.borrow(module)
 
-        with nn.modules.module.register_module_forward_pre_hook(borrow):
+        with nn.modules.module.register_module_forward_pre_hook(borrow), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Using `torch.compile.* global hooks")
             yield
 
 

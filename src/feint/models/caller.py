@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from feint.core.arrays import Data, as_tensor, is_sparse
 from feint.core.call import Call
 from feint.errors import InputError
+from feint.models.exported import move_graphs
 from feint.models.outputs import Path, follow, unwrap
 from feint.threats.norms import LEVELS
 from feint.threats.space import Space
@@ -99,8 +100,9 @@ class Caller:
             return cls(model, inputs, device or home, inputs.dtype, as_data=inputs.device is None)
         weight = first_weight([model])
         home, dtype = (home, inputs.floats) if weight is None else (weight.device, weight.dtype)
-        if device not in (None, home):
+        if device is not None and device != home:
             call.eval_mode.move(model, home, device)
+            call.eval_mode.push(move_graphs(model, device))
         return cls(model, inputs, device or home, dtype)
 
     @property

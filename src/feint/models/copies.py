@@ -1,5 +1,6 @@
 """Makes faster copies of a network, and keeps those that give its logits."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,7 +10,8 @@ from torch import Tensor, nn
 
 from feint.core.eval_mode import seeded
 from feint.models import fast
-from feint.models.caller import Caller
+from feint.models.caller import Caller, modules_in
+from feint.models.exported import fixed_batch, free_batches
 
 Change = Callable[[nn.Module], object]
 
@@ -69,10 +71,13 @@ class Copies:
             "channels-last": [layout, first],
             "plain": [],
         }
+        full = None
+        if own.batch is not None and fixed_batch(modules_in(own.model)):
+            freed = replace(own, batch=None)
+            full = self._checked("any batch", freed, [free_batches], error_of, _FULL_TOLERANCE)
         for name, changes in recipes.items():
-            if full := self._checked(name, own, changes, error_of, _FULL_TOLERANCE):
-                self.full = full
-                break
+            full = full or self._checked(name, own, changes, error_of, _FULL_TOLERANCE)
+        self.full = full or self.full
         if full is not None and half_dtype is not None:
             halved = replace(full.caller, dtype=half_dtype)
             cast = partial(nn.Module.to, dtype=half_dtype)
@@ -104,8 +109,9 @@ class Copies:
 
 
 def _reason(error: Exception) -> str:
-    first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line}"
+    """The error's own words go to the log alone, since they may quote the user's data."""
+    logging.getLogger("feint").debug("A copy of the model was refused.", exc_info=error)
+    return f"it raises {type(error).__name__}"
 
 
 def has_batch_norms(model: nn.Module) -> bool:

@@ -20,7 +20,8 @@ from feint.models.backward.smoothing import for_scripts
 from feint.models.base import Answer, Loss, Model, Modes, differentiate, input_gradient
 from feint.models.batching import Batches, is_out_of_memory
 from feint.models.caller import Caller, InputFormat, modules_in
-from feint.models.copies import Copies, error_share, has_batch_norms
+from feint.models.copies import Copies, Copy, error_share, has_batch_norms
+from feint.models.exported import fixed_batch, other_than, within_limits
 from feint.models.external import ExternalModule
 from feint.models.first_call import FirstCall, first_call
 from feint.models.labels import Expected, LabelFormat, are_labels
@@ -71,6 +72,9 @@ class Network(Model):
         self._reentrant: bool | None = None  # It shows only in a gradient's graph.
         few_queries = options.queries is not None and options.queries < _FEW_QUERIES
         wanted_batch = 1 if few_queries else options.batch_size
+        count = len(points)
+        if count == 1 and wanted_batch != 1 and options.queries is None:
+            points = points.expand(2, -1)  # Searches will need to know if it takes a batch.
         opening = points[: min(wanted_batch or _FIRST_BATCH, _FIRST_BATCH)]
 
         likeliest = Caller.of(model, inputs, call, options.device)
@@ -84,9 +88,13 @@ class Network(Model):
         fast.keep_freed_memory(self.device)
 
         size = wanted_batch or fast.fastest_batch(self.device, self._widest, self._weight_count())
-        size = first.count if first.count < len(opening) else size  # No more would go in.
-        self._in_batches = self._in_query_batches = Batches(min(size, self.caller.batch or size))
-        self.first_answer = self._learn_to_read(first, points, labels)
+        if first.count < min(len(opening), self.caller.batch or _FIRST_BATCH):
+            size = first.count  # Memory ran out.
+        self._in_free_batches = Batches(size)  # For a copy that is rid of a fixed batch size
+        size = within_limits(self.modules, min(size, self.caller.batch or size))
+        self._in_batches = self._in_query_batches = Batches(size)
+        answer = self._learn_to_read(first, points, labels)
+        self.first_answer = Answer(*(part[:count] for part in answer))
         self.forwards = len(points)
         if isinstance(model, nn.Module) and any(w.is_inference() for w in model.parameters()):
             # Autograd refuses weights that were made under inference_mode.
@@ -105,7 +113,7 @@ class Network(Model):
         seen = first.watch.widest // (caller.batch or first.count)
         self._widest = seen or 32 * math.prod(caller.inputs.shape)
         self.is_wide = self._widest >= _WIDE
-        if caller.batch == 1:
+        if caller.batch == 1 and fixed_batch(self.modules) is None:
             self._note(ONE_AT_A_TIME)
         if isinstance(caller.model, nn.Module) and not caller.dtype.is_floating_point:
             self.offers -= {"gradients"}
@@ -170,8 +178,19 @@ class Network(Model):
         return list(self._modules.values())
 
     @property
+    def batch_size(self) -> int:
+        """That of searches."""
+        freed = self._is_freed(self.copies.full)
+        return (self._in_free_batches if freed else self._in_batches).size
+
+    @property
     def has_half_copy(self) -> bool:
         return self.copies.half is not None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        copy = self.copies.full and self.copies.full.name
+        return super().settings | {"copy": copy, "refused_copies": dict(self.copies.refused)}
 
     def answer_alone(self, drift: float, note: Finding) -> None:
         """Gives each sample a call of its own, since a batch moves the logits by `drift`.
@@ -254,6 +273,10 @@ class Network(Model):
             return
         half = self._widest >= _WIDE if half is None else half
         half_dtype = fast.half_dtype(self.device) if half and self.rounding < 1e-6 else None
+        if exported_with := fixed_batch(self.modules):
+            # A copy for any batch size is checked on another one.
+            rows = torch.arange(other_than(exported_with)) % len(points)
+            points, expected = points[rows], expected[rows]
 
         def fold(copy: nn.Module) -> None:
             if has_batch_norms(copy):
@@ -264,13 +287,13 @@ class Network(Model):
             self.forwards += len(points)
             # A model may take another path where a gradient is wanted.
             with torch.enable_grad():
-                (logits,) = Batches(self.batch_size)(
+                (logits,) = Batches(caller.batch or self._in_free_batches.size)(
                     points.to(self.dtype, copy=True).requires_grad_(),
                     lambda batch, _: [self._logits(*self._scores(caller, batch))],
                 )
             return error_share(logits.detach(), expected, self.rounding)
 
-        if half_dtype or fast.worth_copying(model):
+        if half_dtype or exported_with or fast.worth_copying(model):
             self.copies.tune(self.caller, error_of, fold, half_dtype)
 
     def _on_fastest(
@@ -283,13 +306,17 @@ class Network(Model):
     ) -> list[Tensor]:
         with self._call.searching() if self.device.type == "cuda" else nullcontext():
             while copy := self.copies.fastest(half):
+                batches = self._in_free_batches if self._is_freed(copy) else in_batches
                 try:
-                    return in_batches(points, partial(work, copy.caller))
+                    return batches(points, partial(work, copy.caller))
                 except RuntimeError as error:
                     if is_out_of_memory(error):
                         raise
                     self.copies.drop(copy, error)
             return in_batches(points, partial(work, own))
+
+    def _is_freed(self, copy: Copy | None) -> bool:
+        return copy is not None and copy.caller.batch != self.caller.batch
 
     def _logits(self, scores: Tensor, source: Tensor | None = None) -> Tensor:
         source = source if self.output_format.unsquashed else None

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from feint.core.arrays import as_tensor
+from feint.core.images import channel_ends
 from feint.errors import InputError
 
 
@@ -21,7 +22,7 @@ def normalized(model: Callable[[Tensor], Any], mean: Any, std: Any) -> nn.Module
     """
     if not callable(model):
         raise InputError(f"model must be a torch.nn.Module, not a {type(model).__name__}.")
-    mean, std = (as_tensor(values).double() for values in (mean, std))
+    mean, std = (as_tensor(values).cpu().double() for values in (mean, std))
     if not (mean.isfinite().all() and std.isfinite().all() and (std > 0).all()):
         raise InputError("mean must be finite, and std finite and above 0.")
     return Normalized(model, mean, std)
@@ -47,10 +48,8 @@ def _along_channels(values: Tensor, x: Tensor) -> Tensor:
     values = values.to(x)
     if values.ndim != 1 or len(values) == 1:
         return values
-    if len(values) == x.shape[1]:
-        return values.reshape(-1, *[1] * (x.ndim - 2))
-    if len(values) == x.shape[-1]:
-        return values
+    if ends := channel_ends(x.shape[1:], [len(values)]):
+        return values.reshape(-1, *[1] * (x.ndim - 2)) if ends[0] == 1 else values
     raise InputError(
         f"{len(values)} means or deviations fit neither end of samples shaped {tuple(x.shape[1:])}."
     )

@@ -8,10 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from feint.core.findings import Finding
+from feint.core.images import channel_ends
 from feint.errors import InputError
 from feint.files.spec import Shape, unknown_order
+from feint.models.caller import filled
 
-EIGHT_BIT = "The model takes 8-bit values. Feint gives it 255 times its inputs in [0, 1], rounded."
+EIGHT_BIT = Finding(
+    "eight_bit_input",
+    "The model takes 8-bit values. Feint gives it 255 times its inputs in [0, 1], rounded.",
+)
 
 
 def fit(x: Tensor, shape: Shape | None) -> Tensor:
@@ -23,8 +29,8 @@ def fit(x: Tensor, shape: Shape | None) -> Tensor:
     if shape is None or _fits(x, shape):
         return x
     if x.ndim == 4 and len(shape) == 3:
-        for source, goal in ((3, 1), (1, 3)):
-            if x.shape[source] <= 4 and _fits(moved := x.movedim(source, goal), shape):
+        for end in channel_ends(x.shape[1:], range(1, 5)):
+            if _fits(moved := x.movedim(end, -end), shape):
                 return moved
     for grey in (x.unsqueeze(1), x.unsqueeze(-1)):
         if _fits(grey, shape):
@@ -57,12 +63,6 @@ def in_levels(x: Tensor) -> Tensor:
     return levels.to(torch.uint8)
 
 
-def filled(x: Tensor, size: int) -> Tensor:
-    """The batch, with its last sample repeated up to a multiple of `size`."""
-    missing = -len(x) % size
-    return torch.cat([x, x[-1:].expand(missing, *x.shape[1:])]) if missing else x
-
-
 class InChunks(nn.Module):
     """Runs a model on the one batch size that it takes."""
 
@@ -73,33 +73,6 @@ class InChunks(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         chunks = filled(x, self.size).split(self.size)
         return torch.cat([self.model(chunk).reshape(self.size, -1) for chunk in chunks])[: len(x)]
-
-
-def free_batch(
-    before: Sequence[int], other: Sequence[int], after: Sequence[int], lead: int
-) -> tuple[list[int], int]:
-    """Guesses which axis of a reshape's fixed result grows with the batch. Check the outcome.
-
-    Args:
-        before, after: The shapes of the reshape's input and result, at the saved batch size.
-        other: The input's shape at another batch size.
-        lead: What comes before the batch within its axis: 7, if that axis is (7 * batch).
-
-    Returns:
-        `after` with -1 on that axis, and the result's lead.
-
-    >>> free_batch((7, 1, 8), (7, 2, 8), (7, 8), 1), free_batch((7, 8), (14, 8), (7, 1, 8), 7)
-    (([-1, 8], 7), ([7, -1, 8], 1))
-    """
-    axis = next((at for at, (a, b) in enumerate(zip(before, other, strict=False)) if a != b), 0)
-    outer, after = math.prod(before[:axis]) * lead, list(after) or [1]
-    place = 0
-    while place + 1 < len(after) and math.prod(after[:place]) < outer:
-        # The last axis holds features, so the batch joins the one before it.
-        if math.prod(after[: place + 1]) > outer or (place + 2 == len(after) and after[-1] > 1):
-            break
-        place += 1
-    return [*after[:place], -1, *after[place + 1 :]], max(1, outer // math.prod(after[:place]))
 
 
 def probes(shape: Sequence[int]) -> Tensor:

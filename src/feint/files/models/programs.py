@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from feint.core.eval_mode import seeded
+from feint.core.findings import Finding
 from feint.errors import InputError
 from feint.files.models.batches import (
     EIGHT_BIT,
@@ -17,22 +18,24 @@ from feint.files.models.batches import (
     Rebuilt,
     agree,
     fit,
-    free_batch,
     in_levels,
     probes,
 )
 from feint.files.models.readers import RUNS_CODE, reading, require_trust
+from feint.models.exported import drop_guards, free_batches, move_graphs
 from feint.models.external import ExternalModule
 from feint.models.outputs import unwrap
-from feint.models.watch import operation
 
-_TRAINING = (
+_TRAINING = Finding(
+    "exported_in_training",
     "The program was exported in training mode, so its dropout or batch norm is not as at "
-    "inference. Call the model's eval() and export it again."
+    "inference. Call the model's eval() and export it again.",
 )
-_FIXED = (
-    "The program runs only on batches of {size}, which is slow. Export it with "
-    'dynamic_shapes=({{0: torch.export.Dim("batch")}},).'
+_FIXED = Finding(
+    "fixed_batch",
+    "The program runs only on batches of {size}, which is slow (on others: {reason}). Export it "
+    "with "
+    'dynamic_shapes=({{0: torch.export.Dim("batch")}},).',
 )
 
 
@@ -75,10 +78,13 @@ class Exported(Rebuilt, ExternalModule):
             self._eight_bit = example.dtype == torch.uint8
             notes += [EIGHT_BIT] if self._eight_bit else []
             if size is not None:
-                chunks = InChunks(self.program, size)
-                freed = _for_any_batch(program, chunks, example)
-                self.program = freed or chunks
-                notes += [] if freed else [_FIXED.format(size=size)]
+                self.program = chunks = InChunks(self.program, size)
+                try:
+                    with torch.no_grad():
+                        self.program = _for_any_batch(program, chunks, example)
+                except Exception as error:  # A wrong guess at a shape may fail in any way.
+                    notes.append(_FIXED.format(size=size, reason=str(error).partition("\n")[0]))
+        self._device = example.device
         self.notes = tuple(notes)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -86,12 +92,20 @@ class Exported(Rebuilt, ExternalModule):
         # A program's views assume the memory layout that it was traced with.
         return self.program(fit(x, self.sample_shape).contiguous())
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """Makes `to` move the graph too."""
+        device = fn(torch.empty(0, device=self._device)).device
+        if device != self._device:
+            move_graphs(self, device)
+            self._device = device
+        return super()._apply(fn, recurse)
+
 
 class _Scores(nn.Module):
     def __init__(self, program: Any) -> None:
         super().__init__()
         self.graph_module = program.module(check_guards=False)
-        self.graph_module._forward_pre_hooks.clear()  # They insist on the saved batch size.
+        drop_guards(self.graph_module)
         self.keywords = program.call_spec.in_spec.child(1).context
 
     def forward(self, x: Tensor) -> Tensor:
@@ -113,43 +127,14 @@ def _is_training(node: fx.Node) -> bool:
     return bool((given.get("train") or given.get("training")) and given.get("p") != 0)
 
 
-def _for_any_batch(program: Any, chunks: InChunks, example: Tensor) -> nn.Module | None:
-    """The same operations without the batch size in their shapes, if that changes no score."""
-    with suppress(Exception), torch.no_grad():
-        x, freed = probes([int(size) for size in example.shape[1:]]), _Scores(program)
-        x = x.to(example.device, example.dtype)
-        _Freeing(freed.graph_module, chunks.size).run(x[: 3 if chunks.size == 2 else 2].clone())
-        freed.graph_module.recompile()
-        both = torch.stack([freed(x.clone()).reshape(3, -1), chunks(x)]).double()
-        # Probabilities near 0 would agree whatever had gone wrong before them.
-        scores, expected = both.clamp(min=1e-37).log() if (both >= 0).all() else both
-        if agree(scores, expected, 1e-4):
-            return freed
-    return None
-
-
-class _Freeing(fx.Interpreter):
-    """Rewrites each fixed shape just before it runs on a batch of another size."""
-
-    def __init__(self, module: fx.GraphModule, size: int) -> None:
-        super().__init__(module, garbage_collect_values=False)
-        self._size = size
-        self._leads: dict[fx.Node, int] = {}
-        (source,) = module.graph.find_nodes(op="placeholder")
-        with module.graph.inserting_after(source):
-            self._count = module.graph.call_method("size", (source, 0))
-
-    def run_node(self, node: fx.Node) -> Any:
-        name = operation(node.target) if callable(node.target) else ""
-        lead = max((self._leads[source] for source in node.all_input_nodes), default=1)
-        if name in ("view", "reshape", "unsafe_view", "expand"):
-            source: Any = node.args[0]
-            before, after = source.meta["val"].shape, list(node.meta["val"].shape)
-            other = self.env[source].shape  # type: ignore[attr-defined]
-            if name == "expand" and after[0] == self._size:
-                node.update_arg(1, [self._count, *after[1:]])
-            elif name != "expand" and before != other:
-                shape, lead = free_batch(before, other, after, lead)
-                node.target, node.args = torch.ops.aten.reshape.default, (source, shape)
-        self._leads[node] = lead
-        return super().run_node(node)
+def _for_any_batch(program: Any, chunks: InChunks, example: Tensor) -> nn.Module:
+    """The same operations without the batch size in their shapes. It raises if a score changes."""
+    x, freed = probes([int(size) for size in example.shape[1:]]), _Scores(program)
+    x = x.to(example.device, example.dtype)
+    free_batches(freed)
+    both = torch.stack([freed(x.clone()).reshape(3, -1), chunks(x)]).double()
+    # Probabilities near 0 would agree whatever had gone wrong before them.
+    scores, expected = both.clamp(min=1e-37).log() if (both >= 0).all() else both
+    if not agree(scores, expected, 1e-4):
+        raise ValueError("the scores change")
+    return freed

@@ -16,14 +16,19 @@ from feint.threats.norms import LEVELS
 
 _TAKES_RAW = (
     "The model answers one class for nearly every sample, and seems to take values from 0 to 255, "
-    "while it gets them divided by 255. Wrap it in feint.normalized(model, 0, 1 / 255), or pass "
-    "the raw values with domain=(0, 255) and eps in levels. If it does take [0, 1], say so with "
-    "feint.normalized(model, 0, 1)."
+    "while it gets them divided by 255."
+)
+_GIVE_RAW = (
+    "Use `feint.normalized(model, 0, 1 / 255)`, or pass the raw values with `domain=(0, 255)` and "
+    "eps in levels. If it does take [0, 1], say so with `feint.normalized(model, 0, 1)`."
 )
 _TAKES_UNIT = (
     "The model answers one class for nearly every sample, and seems to take values in [0, 1], "
-    "while it gets uint8 values from 0 to 255. Give the threat domain=feint.Pixels() (--domain "
-    "pixels), with eps such as 8/255. If it does take 0 to 255, pass x as floats."
+    "while it gets uint8 values from 0 to 255."
+)
+_GIVE_UNIT = (
+    "Give the threat `domain=feint.Pixels()`, with eps such as 8/255. If it does take 0 to 255, "
+    "pass x as floats."
 )
 
 _NEARLY_ALL = 0.9
@@ -42,12 +47,12 @@ def check(probe: Probe, network: Network, labels: Tensor | None, *, eight_bit: b
         rows = torch.cat([probe.rows(_ROWS, right), probe.rows(_ROWS, ~right)])
     if eight_bit and not probe.points.is_floating_point():
         if _takes_unit(probe, rows, labels):
-            raise InputError(_TAKES_UNIT)
+            raise InputError(_TAKES_UNIT, cure=_GIVE_UNIT)
         return
     if _is_stated_unit(network) or not _are_levels(probe.inputs(rows)):
         return
     if _takes_raw(probe, rows, labels, eight_bit):
-        raise InputError(_TAKES_RAW)
+        raise InputError(_TAKES_RAW, cure=_GIVE_RAW)
 
 
 def _is_stated_unit(network: Network) -> bool:

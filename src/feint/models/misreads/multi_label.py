@@ -11,8 +11,11 @@ from feint.models.watch import ScriptWatch
 
 _MULTI_LABEL = (
     "The model looks multi-label: {evidence}. Feint judges by the top score, and would miss a tag "
-    "that an attack turns on or off. {cure} If the top score really is the model's answer, pass "
-    'outputs="{outputs}" (for a transfer victim, in victim_options).'
+    "that an attack turns on or off. {per_tag}"
+)
+_TOP_SCORE = (
+    'If the top score really is the model\'s answer, pass `outputs="{outputs}"` (for a transfer '
+    "victim, in victim_options)."
 )
 
 _FAR = 100
@@ -30,7 +33,10 @@ def check(probe: Probe, network: Network) -> None:
         outputs = "logits" if outside_unit(probe.clean.scores) else "probabilities"
     else:
         return
-    raise InputError(_MULTI_LABEL.format(evidence=evidence, cure=PER_TAG, outputs=outputs))
+    raise InputError(
+        _MULTI_LABEL.format(evidence=evidence, per_tag=PER_TAG),
+        cure=_TOP_SCORE.format(outputs=outputs),
+    )
 
 
 def _declares_tags(module: nn.Module) -> bool:

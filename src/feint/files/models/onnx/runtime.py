@@ -10,8 +10,8 @@ from onnx import ModelProto, ValueInfoProto, helper
 from torch import Tensor
 
 from feint.errors import InputError
-from feint.files.models.batches import filled
 from feint.files.models.onnx.loading import only_input, sizes
+from feint.models.caller import filled
 
 
 class Runtime:

@@ -16,7 +16,7 @@ import torch
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, defs, helper, numpy_helper
 from torch import Tensor
 
-from feint.files.models.batches import free_batch
+from feint.models.exported import free_batch
 from feint.files.models.onnx.arithmetic import ARITHMETIC
 from feint.files.models.onnx.converted import ConvertedGraph, Step, join_layer_norms
 from feint.files.models.onnx.layers import LAYERS
