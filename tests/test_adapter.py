@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import torch
 from helpers import Wrapped, linear_case, linear_distance
+from pretend import pretend
 from torch import nn
-from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
 import feint
@@ -19,7 +19,9 @@ from feint.core.call import Call
 from feint.core.options import Options
 from feint.models.backward.bpda import BPDA
 from feint.models.backward.smoothing import SmoothEverywhere
+from feint.models.caller import Caller, InputFormat
 from feint.models.connect import connect
+from feint.models.exported import move_graphs
 from feint.models.features import Features, Layers
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(torch.jit|have requires_grad=True)")
@@ -135,6 +137,16 @@ def test_an_exported_graph_follows_its_module_to_a_device(tmp_path):
     assert seen_through(loaded)[0].caller.batch is None
     assert loaded.to("meta")(there).is_meta
 
+    live = program.module()
+    code = live.code
+    with Call() as call:
+        Caller.of(live, InputFormat.of(X), call, there.device)
+        assert live(there[:2]).is_meta
+        call.eval_mode.pop_all()  # Nothing comes back from the meta device.
+    with move_graphs(again := program.module(), there.device):
+        assert again.scale.is_meta
+    assert again.code == code and again.scale.is_cpu
+
 
 @pytest.mark.parametrize("modes", [(), (lambda: SmoothEverywhere(0.5),), (BPDA,)])
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -212,29 +224,32 @@ def test_an_index_that_reorders_the_classes_is_not_seen_through(net):
     assert torch.allclose(logits, net(X).log_softmax(1)[:, [0, 2, 1]])
 
 
-class Waits(TorchFunctionMode):
-    """Notes the operations that would wait for a GPU, or copy from the host."""
-
-    NAMES = ("item", "__bool__", "__float__", "__int__", "tolist", "new_tensor", "tensor", "equal")
-
-    def __init__(self):
-        super().__init__()
-        self.seen = []
-
-    def __torch_function__(self, func, types, args=(), kwargs=None):
-        if getattr(func, "__name__", "") in self.NAMES:
-            self.seen.append(func)
-        return func(*args, **(kwargs or {}))
-
-
 @pytest.mark.parametrize("threshold", [None, 0.3])
 @pytest.mark.parametrize("squash", [torch.sigmoid, lambda z: 1 / (1 + (-z).exp())])
 def test_searches_never_wait_for_the_device(net, squash, threshold):
-    with Call(Options(threshold=threshold, outputs="probabilities")) as call:
-        network = connect(lambda x: squash(net(x)[:, :1]), X, call)
-        with Waits() as waits:
-            network.logits(X), network.gradient(X, loss)
-    assert not waits.seen
+    with (
+        pretend("cuda") as gpu,
+        Call(Options(threshold=threshold, outputs="probabilities")) as call,
+    ):
+        net, x = net.to("cuda"), X.cuda()
+        network = connect(lambda x: squash(net(x)[:, :1]), x, call)
+        gpu.syncs.clear()
+        network.logits(x), network.gradient(x, loss)
+        assert gpu.syncs == []
+
+
+def test_a_function_is_fed_on_the_device_of_the_module_that_it_calls(net):
+    with pretend("cuda"), Call() as call:
+        net.to("cuda")
+        assert connect(lambda x: net(x), X, call).device.type == "cuda"
+
+
+def test_scores_with_nan_give_no_label():
+    with Call(Options(outputs="labels")) as call:
+        scores = connect(lambda x: x.sqrt(), X[:2] * torch.tensor([[1], [-1]]), call).first_answer[
+            0
+        ]
+    assert scores[:, 0].isnan().tolist() == [False, True]
 
 
 def test_connecting_takes_two_calls_and_one_pass_per_sample(net):

@@ -120,7 +120,7 @@ def test_the_command_refuses_the_wrong_scale_for_an_onnx_file(tmp_path, capsys):
 
     for more in ([], ["--no-labels"], ["--domain", "continuous"]):
         assert status("--eps", "4/255", *more) == 2
-        assert "--domain LOW,HIGH" in capsys.readouterr().err
+        assert "--domain 0,255" in capsys.readouterr().err
     assert status("--eps", "4", "--domain", "0,255") == 0
     assert status("--eps", "4/255", "--std", "1/255") == 0
 

@@ -16,10 +16,11 @@ from feint.models.outputs import Path, follow, unwrap
 from feint.threats.norms import LEVELS
 from feint.threats.space import Space
 from feint.threats.tabular.frames import is_frame
+from feint.threats.tabular.space import TableSpace
 
 _NEEDS_A_BATCH = (
     "The model normalises by the statistics of its batch, so its samples affect each other, and "
-    "even batch_size=1 cannot judge one alone. Give its batch norms running statistics "
+    "even a batch of one cannot judge one alone. Give its batch norms running statistics "
     "(track_running_stats=True), and save or export it in eval mode."
 )
 
@@ -54,7 +55,7 @@ class InputFormat:
             torch.float32 if in_levels else space.dtype,
             space.x.device if isinstance(space.x, Tensor) else None,
             space.present if is_frame(space.x) or is_sparse(space.x) else None,
-            space.table is not None,
+            isinstance(space, TableSpace),
         )
 
     @property

@@ -21,7 +21,7 @@ from feint.models.labels import Expected
 from feint.models.network import Network
 from feint.threats.norms import Linf
 from feint.threats.space import Space
-from feint.threats.tabular.space import space_for
+from feint.threats.tabular.space import TableSpace, space_for
 
 
 def connect(
@@ -124,11 +124,12 @@ def _needs_several_inputs(model: Any) -> bool:
 
 
 def _check_numbers(space: Space) -> None:
-    if space.table and space.table.codes:
+    if isinstance(space, TableSpace) and space.table.codes:
         name = space.table.columns[next(iter(space.table.codes))].name
         raise InputError(
-            f"A PyTorch module takes numbers, and column {name!r} holds none. Encode it, with "
-            "feint.Columns.of(x, one_hot=...) as the domain, or pass a function of the frame."
+            f"A PyTorch module takes numbers, and column {name!r} holds none.",
+            cure="Encode it, with `feint.Columns.of(x, one_hot=...)` as the domain, or pass a "
+            "function of the frame.",
         )
 
 

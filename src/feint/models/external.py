@@ -1,8 +1,8 @@
 """Models that run a saved graph, in PyTorch or outside it."""
 
-from typing import Any
-
 from torch import nn
+
+from feint.core.findings import Finding
 
 
 class External:
@@ -13,7 +13,7 @@ class External:
         sample_shape: One sample's shape, with `None` for a free axis. `None` if unknown.
     """
 
-    notes: tuple[Any, ...] = ()
+    notes: tuple[Finding, ...] = ()
     sample_shape: tuple[int | None, ...] | None = None
 
 

@@ -28,7 +28,7 @@ ONE_INPUT = (
 )
 
 # PyTorch and NumPy tell these faults apart only in words.
-_WRONG_TYPE = re.compile("dtype|scalar.?type|input type|same type|same device", re.IGNORECASE)
+_WRONG_TYPE = re.compile("dtype|scalar.?type|input type|same type", re.IGNORECASE)
 _WRONG_SHAPE = re.compile("shape|size|dimension|channels|element|0-dim|1-?D", re.IGNORECASE)
 _LACKS_INPUTS = re.compile(r"missing (\d+ required|value for argument)")
 
@@ -127,12 +127,14 @@ def _typings(caller: Caller, modules: Modules, errors: list[Exception]) -> Itera
     if caller.as_data and not isinstance(errors[-1], _OneRow):
         yield (caller := replace(caller, dtype=caller.floats, as_data=False))
     weight = first_weight(modules)
-    like_weights = [] if weight is None else [(weight.device, weight.dtype)]
+    if weight is not None and (weight.device, weight.dtype) != (caller.device, caller.dtype):
+        yield replace(caller, device=weight.device, dtype=weight.dtype)
+        caller = replace(caller, device=weight.device)
     whole = [] if caller.inputs.dtype.is_floating_point else [caller.inputs.dtype, torch.int64]
-    others = [(caller.device, dtype) for dtype in (*whole, torch.float32, torch.float64)]
-    for device, dtype in dict.fromkeys(like_weights + others):
-        if _WRONG_TYPE.search(str(errors[-1])) and (device, dtype) != (caller.device, caller.dtype):
-            yield replace(caller, device=device, dtype=dtype)
+    tried = (caller.dtype, None if weight is None else weight.dtype)
+    for dtype in dict.fromkeys([*whole, torch.float32, torch.float64]):
+        if dtype not in tried and _WRONG_TYPE.search(str(errors[-1])):
+            yield replace(caller, dtype=dtype)
 
 
 def _explained(errors: list[Exception], caller: Caller) -> Exception:

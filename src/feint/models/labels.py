@@ -53,7 +53,10 @@ class LabelFormat(OutputFormat):
 
     def scores(self, output: Any, count: int) -> Tensor:
         values = as_array(output).reshape(count, -1)
-        given = (values.argmax(1) if values.shape[1] > 1 else values[:, 0]).tolist()
+        given = values[:, 0].tolist()
+        if values.shape[1] > 1:  # Of a row of scores, only the place of the highest counts.
+            lacking = (values != values).any(1)
+            given = np.where(lacking, np.nan, values.argmax(1).astype(object)).tolist()
         for label in sorted(set(given) - self._places.keys(), key=str):
             if label == label:  # NaN is no label.
                 self._meet(label)

@@ -188,16 +188,19 @@ def infer_format(
     columns = scores.shape[1]
     if threshold is not None and columns > 2:
         raise InputError(f"threshold is for binary models, and this one has {columns} classes.")
+    as_logits, as_probabilities = (OutputFormat(flag, columns, threshold) for flag in (False, True))
+    are_outside = outside_unit(scores)
+    if outputs == "logits" or (are_outside and outputs is None):
+        return as_logits
     scores = scores[~scores.isnan().any(1)]
-    if outputs == "probabilities" and outside_unit(scores):
+    if are_outside:
         raise InputError(
             f'outputs="probabilities", but the scores range from {scores.min():.4g} to '
             f"{scores.max():.4g}. Leave the option out."
         )
-    as_logits, as_probabilities = (OutputFormat(flag, columns, threshold) for flag in (False, True))
     if outputs is not None:
-        return as_probabilities if outputs == "probabilities" else as_logits
-    if outside_unit(scores) or not len(scores):
+        return as_probabilities
+    if not len(scores):
         return as_logits
     if columns > 1:
         return as_probabilities if ((scores.sum(1) - 1).abs() < 0.02).all() else as_logits

@@ -46,9 +46,9 @@ def check(probe: Probe, network: Network) -> bool:
     answer = probe.try_asking(rows, points)
     if answer is None:  # A model that takes no batch mixes none.
         return False
-    logits = answer.logits
+    logits = answer.logits.cpu()
     together, alone = leads(logits), _alone(probe, rows, points)
-    scale = max(spread(together).max(), spread(leads(probe.clean.logits)).median())
+    scale = max(spread(together).max(), spread(leads(probe.clean_logits)).median())
     size = logits.abs().where(logits.abs() < 1e29, 0).max()
     rounding = 8 * network.rounding * float(size)
     noise, much = (float(share * scale) + rounding for share in (_FLOAT_NOISE, _MUCH))

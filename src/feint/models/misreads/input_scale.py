@@ -71,7 +71,7 @@ def _takes_raw(probe: Probe, rows: Tensor, labels: Tensor | None, eight_bit: boo
     ends = probe.try_asking(rows[[0, -1]], torch.cat([black, black + 1]))
     if ends is None:
         return False
-    logits = leads(torch.cat([ends.logits, probe.clean.logits]))
+    logits = leads(torch.cat([ends.logits, probe.clean_logits]))
     # How far any logit moves from black to white and over the samples, and their spread at black
     move, lead = float(spread(logits, 0).max()), float(spread(logits[:1]))
     # A right model with a cautious bias also gains from the raw scale, but its logits move.
@@ -95,7 +95,7 @@ def _takes_raw(probe: Probe, rows: Tensor, labels: Tensor | None, eight_bit: boo
 
 
 def _takes_unit(probe: Probe, rows: Tensor, labels: Tensor | None) -> bool:
-    huge = bool(spread(leads(probe.clean.logits)).median() > _HUGE_LOGITS)
+    huge = bool(spread(leads(probe.clean_logits)).median() > _HUGE_LOGITS)
     if not huge and (labels is None or (probe.clean.prediction == labels).all()):
         return False
     other = _on_other_scale(probe, rows, 1 / LEVELS)

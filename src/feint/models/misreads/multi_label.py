@@ -46,8 +46,10 @@ def _declares_tags(module: nn.Module) -> bool:
 
 
 def _scores_each_tag(probe: Probe, network: Network) -> bool:
+    if network.ending in ("linear", "softmax", "log_softmax"):
+        return False
     scores = probe.clean.scores[~probe.clean.scores.isnan().any(1)]
-    if not len(scores) or network.ending in ("linear", "softmax", "log_softmax"):
+    if not len(scores):
         return False
     if outside_unit(scores):
         # The logarithms of a sigmoid

@@ -1,5 +1,6 @@
 """Extra questions to a model, charged to the samples that they are about."""
 
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,8 +12,11 @@ from torch import Tensor
 
 from feint.models.base import Answer, Model
 from feint.models.batching import is_out_of_memory
+from feint.models.network import Network
 from feint.threats.block import Block
 from feint.threats.region import Region
+
+_MOST_LOGITS = 2**20
 
 
 class Budget(Protocol):
@@ -31,7 +35,6 @@ class Probe:
         points: Those samples, flattened, as the model takes them.
         budget: What the questions are charged to, if they are limited.
         dimmed: Gives valid inputs that are smaller than the samples in some rows.
-        is_table: Whether points hold a table's codes, which cannot be scaled.
         is_random: Whether the model is known to be random.
         is_victim: Whether it is a transfer attack's victim, which is asked as little as can be.
     """
@@ -41,7 +44,6 @@ class Probe:
     clean: Answer
     budget: Budget | None
     dimmed: Callable[[Tensor], Tensor]
-    is_table: bool = False
     is_random: bool = False
     is_victim: bool = False
 
@@ -56,16 +58,26 @@ class Probe:
         **flags: bool,
     ) -> "Probe":
         """`clean` may cover only the block's first samples."""
-        is_table = domain.step is not None
 
         def dimmed(rows: Tensor) -> Tensor:
             region = domain[rows]
             # A table's search starts at 0, in units of each column's scale.
-            move = torch.full_like(region.origin, -1) if is_table else -region.origin / 2
+            move = torch.full_like(region.origin, -1) if _takes_table(model) else -region.origin / 2
             return block.points(rows, region.origin + region.clip(move))
 
         points = block.for_model(block.inputs[: len(clean.scores)])
-        return cls(model, points, clean, budget, dimmed, is_table, **flags)
+        return cls(model, points, clean, budget, dimmed, **flags)
+
+    @property
+    def is_table(self) -> bool:
+        """Whether points hold a table's codes, which cannot be scaled."""
+        return _takes_table(self.model)
+
+    @property
+    def clean_logits(self) -> Tensor:
+        """Those of all the samples, or with very many classes, of an even spread of them."""
+        logits = self.clean.logits
+        return logits[:: math.ceil(len(logits) / max(16, _MOST_LOGITS // logits.shape[1]))]
 
     def rows(self, count: int, among: Tensor | None = None) -> Tensor:
         """Up to so many rows, evenly spaced among all or the flagged ones."""
@@ -101,9 +113,13 @@ class Probe:
             return None
 
 
+def _takes_table(model: Model) -> bool:
+    return isinstance(model, Network) and model.caller.inputs.is_table
+
+
 def leads(logits: Tensor) -> Tensor:
-    """Logits less their row's mean. A class that is ruled out, and a row with NaN, get 0."""
-    logits = logits.double()
+    """Logits less their row's mean, on the CPU. A class that is ruled out, and NaN, get 0."""
+    logits = logits.cpu().double()
     logits = logits.where(logits.abs() < 1e29, torch.nan)
     return (logits - logits.nanmean(1, keepdim=True)).nan_to_num(0)
 

@@ -16,13 +16,13 @@ import torch
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, defs, helper, numpy_helper
 from torch import Tensor
 
-from feint.models.exported import free_batch
 from feint.files.models.onnx.arithmetic import ARITHMETIC
 from feint.files.models.onnx.converted import ConvertedGraph, Step, join_layer_norms
 from feint.files.models.onnx.layers import LAYERS
 from feint.files.models.onnx.loading import attributes, only_input
 from feint.files.models.onnx.movement import MOVEMENT
 from feint.files.models.onnx.nodes import Node, Unsupported
+from feint.models.exported import free_batch
 
 OPERATORS = LAYERS | ARITHMETIC | MOVEMENT
 _NEVER_CONSTANT = ("Random", "Bernoulli", "Multinomial", "Loop", "Scan")
