@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import Wrapped, size
+from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from torch import nn
 
@@ -249,6 +250,7 @@ def test_bad_input_is_named(trained, task):
         ({"targets": targets[..., :4]}, "shaped"),
         ({"targets": targets[:, 0], "bases": bases[:, 0]}, "failed on samples"),
         ({"targets": targets / 0}, "NaN"),
+        ({"bases": sparse.csr_array(bases.flatten(1).numpy())}, "sparse"),
         ({"bases": bases * 255}, "domain"),
         ({"layer": "fc"}, "none of the layers"),
         ({"watermark": 30}, "opacity"),

@@ -15,10 +15,9 @@ from feint.errors import InputError
 from feint.evaluation.identity import Identity, checksum, digest
 from feint.evaluation.worker import Worker
 from feint.files.drafts import LOCK, locked, remove_all_drafts
-from feint.files.store import archive, read_result, write_result
+from feint.files.store import archive, read_outcome, write_outcome
 from feint.models.estimators import UnpackedPipeline
 from feint.search.judge import Disagreement
-from feint.search.privacy import has_examples, without_examples
 from feint.search.result import Result
 
 MARK = "run.feint-checkpoint"
@@ -92,7 +91,7 @@ class Checkpoints:
     def get(self, index: int) -> Result:
         result, x = self._read(index)[0], self._worker.space.x
         self.seconds += result.cost.seconds
-        if isinstance(x, Tensor) and has_examples(result):
+        if isinstance(x, Tensor) and result.has_examples:
             examples = {name: like(x, getattr(result, name)) for name in ("adversarial", "attempt")}
             return replace(result, **examples)
         return result
@@ -110,21 +109,20 @@ class Checkpoints:
                     raise self._refusal("model")
                 if note["refuted"] and not self._refuted:
                     raise Disagreement("An earlier block failed its audit.")
-                if has_examples(stored) and not wanted:
+                if stored.has_examples and not wanted:
                     self._write(index, stored, clean_checksum, note["refuted"])
-                if (has_examples(stored) or not wanted) and note["refuted"] == self._refuted:
+                if (stored.has_examples or not wanted) and note["refuted"] == self._refuted:
                     self._finished.add(index)
 
     def _write(self, index: int, result: Result, clean_checksum: float, refuted: bool) -> None:
         if not self._worker.options.examples:
-            result = without_examples(result)
+            result = result.without_examples()
         note = {"run": self._run, "index": index, "checksum": clean_checksum, "refuted": refuted}
-        result = replace(result, settings=result.settings | {"checkpoint": note})
-        write_result(self._path(index), _BLOCK_KIND, result)
+        write_outcome(self._path(index), _BLOCK_KIND, result.annotated(checkpoint=note))
 
     def _read(self, index: int) -> tuple[Result, dict[str, Any]]:
         """A block, and what `_write` noted about it."""
-        result = read_result(self._path(index))[1]
+        result = read_outcome(self._path(index), Result)
         note: dict[str, Any] = result.settings.pop("checkpoint", {})
         if (note.get("run"), note.get("index")) != (self._run, index):
             raise InputError(f"{self._path(index)} is no block of this run. Move it away.")

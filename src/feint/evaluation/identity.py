@@ -137,6 +137,7 @@ def _facts(worker: Worker) -> dict[str, str]:
         getattr(options, item.name) for item in fields(options) if item.name not in _FREE_OPTIONS
     ]
     return {
+        # The store migrates blocks of this format and of later ones.
         "version of Feint": f"{__version__}, format 3",
         "data set": digest([type(space.x).__name__, space.shape, data, worker.labels.y]),
         "threat": digest(space.threat),

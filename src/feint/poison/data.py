@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
-from feint.core.arrays import as_array, is_sparse, samples
+from feint.core.arrays import Data, as_array, is_sparse, samples
 from feint.errors import InputError
+from feint.search.goal import Labels
 from feint.threats.tabular.encoding import Encoding
 from feint.threats.tabular.frames import is_frame
 
@@ -37,9 +39,37 @@ def labels_like(template: Any, labels: np.ndarray) -> Any:
         template = template.iloc[:, 0]
     if isinstance(template, pd.Series):
         return pd.Series(labels, name=template.name, dtype=template.dtype)
-    if isinstance(template, torch.Tensor):
+    if isinstance(template, Tensor):
         return torch.tensor(labels).to(template)
     return labels
+
+
+def class_indices(name: str, y: Any, count: int, classes: Any, outputs: int) -> tuple[Tensor, Any]:
+    """Each label's place among the model's outputs, and the label of each place."""
+    try:
+        labels = Labels(count, y, None, classes)
+        labels.bind(max(outputs, 2))
+    except InputError as error:
+        raise InputError(f"In {name}: {error}") from None
+    return labels.goal(slice(None), torch.empty(0)).label, labels.classes
+
+
+def dense_samples(x: Any, name: str) -> Data:
+    if is_sparse(x):
+        raise InputError(f"{name} is sparse, and poison is dense. Pass x.toarray().")
+    return samples(x, name)
+
+
+def shaped_like(name: str, x: Any, shape: tuple[int, ...]) -> Data:
+    """A tensor or array of finite samples in the bases' shape."""
+    x = dense_samples(x, name)
+    if tuple(x.shape[1:]) != shape:
+        raise InputError(
+            f"{name} holds samples shaped {tuple(x.shape[1:])}, but the bases are shaped {shape}. "
+            "Resize and lay out all images in the same way."
+        )
+    _check_finite(x, name)
+    return x
 
 
 class Rows(Encoding):
@@ -80,10 +110,8 @@ class Rows(Encoding):
 
 
 def _numbers(x: Any, name: str) -> Any:
-    if is_sparse(x):
-        raise InputError(f"{name} is sparse, and poison is dense. Pass x.toarray().")
     if not isinstance(x, pd.DataFrame | pd.Series):
-        return samples(x, name)
+        return dense_samples(x, name)
     for column, dtype in pd.DataFrame(x).dtypes.items():
         if dtype.kind not in "fiub":
             raise InputError(
@@ -94,15 +122,16 @@ def _numbers(x: Any, name: str) -> Any:
 
 
 def _as_floats(x: Any) -> Any:
-    if isinstance(x, torch.Tensor):
+    if isinstance(x, Tensor):
         return x if x.is_floating_point() else x.to(torch.float32 if x.is_mps else torch.float64)
     if is_frame(x):
         return x.astype({name: float for name, dtype in x.dtypes.items() if dtype.kind != "f"})
     return x if x.dtype.kind == "f" else x.astype(float)
 
 
-def _check_finite(values: np.ndarray, name: str) -> None:
-    if (bad := ~np.isfinite(values).all(1)).any():
+def _check_finite(x: Data, name: str) -> None:
+    finite = as_array(x.isfinite()) if isinstance(x, Tensor) else np.isfinite(x)
+    if (bad := ~finite.reshape(len(x), -1).all(1)).any():
         raise InputError(
             f"{name} holds NaN or infinite values, first in row {bad.argmax()}. "
             "Fill them in, or leave those rows out."

@@ -2,34 +2,30 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from feint.core import checks
-from feint.core.arrays import Data, as_array, as_tensor, like, samples
+from feint.core.arrays import Data, as_array, as_tensor, like
 from feint.core.call import Call, versions
 from feint.core.findings import Finding
 from feint.core.options import Options
 from feint.core.outcome import Cost
-from feint.core.progress import Progress
 from feint.errors import InputError
-from feint.poison.collision.forward_backward import forward_backward
-from feint.poison.collision.judge import RetrainingJudge, class_indices, shaped_like
+from feint.poison.collision.forward_backward import Aims, Collider
+from feint.poison.collision.judge import RetrainingJudge
 from feint.poison.collision.outcome import Collision
 from feint.poison.collision.places import places
-from feint.poison.data import labels_like
+from feint.poison.data import class_indices, dense_samples, labels_like, shaped_like
 from feint.poison.retrain.network_copy import NetworkCopy
 from feint.poison.retrain.networks import Examples, Recipe
 from feint.threats.norms import Linf, Threat
-from feint.threats.space import Space, space_for
+from feint.threats.space import space_for
 from feint.threats.tabular.columns import Columns
 
-_LOOKS = 0.02
 _OPTIONS = ("seed", "device", "batch_size", "progress", "classes", "channel_axis")
 _NO_HEAD = Finding(
     "no_last_layer", "The model has no last linear layer, so its output served as the features."
@@ -109,7 +105,8 @@ def feature_collision(
     >>> result.x.shape, bool(result.distance[0] < 0.1 * result.base_distance[0])
     (torch.Size([1, 50]), True)
     """
-    _check(threat, watermark, steps, beta)
+    method = Collider(steps, beta, watermark)
+    _check_threat(threat)
     if train is None and test is not None:
         raise InputError("test measures a retrained model, so it needs train=(x, y) too.")
     chosen = Options.of(options, _OPTIONS, "feature_collision")
@@ -137,14 +134,13 @@ def feature_collision(
         bar.stage("Colliding", 1 if judge is None else 0.9)
         goals, origins = network.read(targets, layer), network.read(bases, layer)
         aims = np.arange(len(bases)) // (len(bases) // len(targets))
-        x, sizes, history = _craft(
-            network, layer, space, targets[aims], goals[aims], origins, watermark, beta, steps, bar
-        )
+        aimed = Aims(targets[aims], goals[aims], origins)
+        x, sizes, history = method.craft(network, layer, space, aimed, bar)
         reached = network.read(x, layer)
         if judge is not None:
             bar.stage("Training with poison", 1)
             judged = judge.judge(Examples(x, classes))
-        before, after = (as_array((at - goals[aims]).norm(dim=1)) for at in (origins, reached))
+        before, after = (as_array((at - aimed.goals).norm(dim=1)) for at in (origins, reached))
         history[-1] = after.mean()
         result = Collision(
             x=x,
@@ -161,9 +157,7 @@ def feature_collision(
             findings=[],
             cost=network.cost + Cost(seconds=call.seconds),
             settings={
-                "steps": int(steps),
-                "beta": beta and float(beta),
-                "watermark": float(watermark),
+                **method.settings,
                 **recipe.settings,
                 "threat": repr(space.threat),
                 "norm": space.threat.name,
@@ -178,13 +172,7 @@ def feature_collision(
     return replace(result, findings=[*call.findings, *_findings(result)])
 
 
-def _check(threat: Any, watermark: Any, steps: Any, beta: Any) -> None:
-    checks.integer("steps", steps)
-    checks.positive("watermark", watermark, or_zero=True)
-    if watermark >= 1:
-        raise InputError(f"watermark is an opacity below 1, such as 0.3, not {watermark}.")
-    if beta is not None:
-        checks.positive("beta", beta, or_zero=True)
+def _check_threat(threat: Any) -> None:
     if isinstance(getattr(threat, "eps", None), tuple):
         raise InputError("feature_collision takes one eps, not a list. Call it once for each.")
     if isinstance(getattr(threat, "domain", None), Columns):
@@ -208,7 +196,7 @@ def _colliding_layer(model: nn.Module, network: NetworkCopy, layer: Any) -> tupl
 
 def _paired(targets: Any, bases: Any, labels: Any) -> tuple[Data, Data, Any]:
     """Copies of the samples, with the same number of bases for every target, and their labels."""
-    targets, bases = samples(targets, "targets"), samples(bases, "bases")
+    targets, bases = dense_samples(targets, "targets"), dense_samples(bases, "bases")
     targets = targets[None] if targets.shape == bases.shape[1:] else targets
     bases = bases[None] if bases.shape == targets.shape[1:] else bases
     targets = shaped_like("targets", targets, tuple(bases.shape[1:]))
@@ -235,52 +223,6 @@ def _labels_without_training(network: NetworkCopy, bases: Data, labels: Any, cla
     if classes is None:
         return predictions
     return class_indices("classes", classes[:1], 1, classes, network.outputs)[1][predictions]
-
-
-def _craft(
-    network: NetworkCopy,
-    layer: str | None,
-    space: Space,
-    targets: Data,
-    goals: Tensor,
-    origins: Tensor,
-    watermark: float,
-    beta: float | None,
-    steps: int,
-    bar: Progress,
-) -> tuple[Data, np.ndarray, np.ndarray]:
-    """The poison, its distance from the bases, and the mean feature distance at each step.
-
-    `targets`, their features `goals`, and the bases' features `origins` have a row per base.
-    """
-    features, modes = network.features(layer), network.gradient_modes(layer)
-
-    def loss_and_gradient(span: slice, points: Tensor) -> tuple[Tensor, Tensor]:
-        def loss(found: Tensor, place: slice) -> Tensor:
-            return (found - goals[span][place]).square().sum(1)
-
-        bar.advance(len(points) / len(space) / (steps + 1))
-        return features.gradient(points, loss, modes)[1:]
-
-    poisons, sizes, distances, eps = [], [], [], space.threat.eps
-    for span in space.spans:
-        block = space.block(span, eps)
-        region, rows = block.region(features.device, features.dtype), torch.arange(len(block))
-        ones = region.origin.new_ones(len(block), 1)
-        towards = network.feed(targets[span]).flatten(1) - region.origin
-        weight = (beta or 0) * ones
-        if beta is None and eps is None:
-            losses = (origins[span] - goals[span]).square().sum(1, keepdim=True)
-            weight = _LOOKS * losses / towards.square().sum(1, keepdim=True).clamp(min=1e-30)
-        region = region.within(None if eps is None else eps * ones)
-        delta, steps_taken = forward_backward(
-            partial(loss_and_gradient, span), region, watermark * towards, weight, steps
-        )
-        poisons.append(block.realize(rows, delta))
-        sizes.append(block.distance(rows, poisons[-1]))
-        distances.append(steps_taken)
-    x = space.restore(torch.cat(poisons), slice(0, len(space)))
-    return x, as_array(torch.cat(sizes)), as_array(torch.cat(distances, 1).mean(1))
 
 
 def _findings(result: Collision) -> Iterator[Finding]:

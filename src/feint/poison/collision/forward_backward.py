@@ -1,17 +1,95 @@
 """Forward-backward splitting towards a feature collision (Shafahi and others, 2018)."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from feint.core import checks
+from feint.core.arrays import Data, as_array
+from feint.core.progress import Progress
+from feint.errors import InputError
+from feint.poison.retrain.network_copy import NetworkCopy
 from feint.threats.balls import LinfBall, peak_of_one
 from feint.threats.region import Region
+from feint.threats.space import Space
 
+_LOOKS = 0.02  # what turning into the target costs by default, as a share of the first loss
 _DECAY = 0.9
 _FLOOR = 0.05
 _LEAST_STEP, _MOST_STEP = 0.01, 0.2  # per feature, in widths of the domain
 _GROWTH, _SHRINKAGE = 1.1, 0.7
+
+
+class Aims(NamedTuple):
+    """For each base: its target, the target's features, and its own."""
+
+    targets: Data
+    goals: Tensor
+    origins: Tensor
+
+
+@dataclass(frozen=True)
+class Collider:
+    """Turns bases into poison, block by block. The settings are `feature_collision`'s."""
+
+    steps: int
+    beta: float | None
+    watermark: float
+
+    def __post_init__(self) -> None:
+        checks.integer("steps", self.steps)
+        checks.positive("watermark", self.watermark, or_zero=True)
+        if self.watermark >= 1:
+            raise InputError(f"watermark is an opacity below 1, such as 0.3, not {self.watermark}.")
+        if self.beta is not None:
+            checks.positive("beta", self.beta, or_zero=True)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        beta = None if self.beta is None else float(self.beta)
+        return {"steps": int(self.steps), "beta": beta, "watermark": float(self.watermark)}
+
+    def craft(
+        self, network: NetworkCopy, layer: str | None, space: Space, aims: Aims, bar: Progress
+    ) -> tuple[Data, np.ndarray, np.ndarray]:
+        """The poison, its distance from the bases, and the mean feature distance at each step."""
+        features, modes = network.features(layer), network.gradient_modes(layer)
+
+        def loss_and_gradient(goals: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+            def loss(found: Tensor, place: slice) -> Tensor:
+                return (found - goals[place]).square().sum(1)
+
+            bar.advance(len(points) / len(space) / (self.steps + 1))
+            return features.gradient(points, loss, modes)[1:]
+
+        poisons, sizes, distances, eps = [], [], [], space.threat.eps
+        for span in space.spans:
+            block, goals = space.block(span, eps), aims.goals[span]
+            region, rows = block.region(features.device, features.dtype), torch.arange(len(block))
+            ones = region.origin.new_ones(len(block), 1)
+            towards = network.feed(aims.targets[span]).flatten(1) - region.origin
+            beta = (self.beta or 0) * ones
+            if self.beta is None and eps is None:
+                losses = (aims.origins[span] - goals).square().sum(1, keepdim=True)
+                beta = _LOOKS * losses / towards.square().sum(1, keepdim=True).clamp(min=1e-30)
+            region = region.within(None if eps is None else eps * ones)
+            delta, steps_taken = forward_backward(
+                partial(loss_and_gradient, goals),
+                region,
+                self.watermark * towards,
+                beta,
+                self.steps,
+            )
+            poisons.append(block.realize(rows, delta))
+            sizes.append(block.distance(rows, poisons[-1]))
+            distances.append(steps_taken)
+        x = space.restore(torch.cat(poisons), slice(0, len(space)))
+        return x, as_array(torch.cat(sizes)), as_array(torch.cat(distances, 1).mean(1))
 
 
 def forward_backward(

@@ -6,41 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from feint.core.arrays import Data, as_array, first_row, samples
+from feint.core.arrays import Data, as_array, first_row
 from feint.core.progress import Progress
 from feint.errors import InputError
-from feint.poison.data import pair
+from feint.poison.data import class_indices, pair, shaped_like
 from feint.poison.retrain.network_copy import NetworkCopy
 from feint.poison.retrain.networks import Examples, LastLayer, Recipe, trainable
-from feint.search.goal import Labels
 
 _SHOWN = 200
 # The model with all the poison. The classes given to the test set without poison, with all of it,
 # and with each target's own. The classes given to the targets, and to the poisons.
 Retrained = tuple[nn.Module, list[Tensor], Tensor, Tensor]
-
-
-def class_indices(name: str, y: Any, count: int, classes: Any, outputs: int) -> tuple[Tensor, Any]:
-    """Each label's place among the model's outputs, and the label of each place."""
-    try:
-        labels = Labels(count, y, None, classes)
-        labels.bind(max(outputs, 2))
-    except InputError as error:
-        raise InputError(f"In {name}: {error}") from None
-    return labels.goal(slice(None), torch.empty(0)).label, labels.classes
-
-
-def shaped_like(name: str, x: Any, shape: tuple[int, ...]) -> Data:
-    x = samples(x, name)
-    if tuple(x.shape[1:]) != shape:
-        raise InputError(
-            f"{name} holds samples shaped {tuple(x.shape[1:])}, but the bases are shaped {shape}. "
-            "Resize and lay out all images in the same way."
-        )
-    finite = x.isfinite() if isinstance(x, Tensor) else torch.from_numpy(np.isfinite(x))
-    if (row := first_row(~finite)) is not None:
-        raise InputError(f"{name} holds NaN or infinite values, first in row {row}.")
-    return x
 
 
 class RetrainingJudge:
@@ -144,7 +120,8 @@ class RetrainingJudge:
         if (logits.gather(1, chosen[:, None])[:, 0] < logits.amax(1)).any():
             raise InputError(
                 f"The last layer, {self._network.head!r}, does not decide the model's prediction "
-                'alone. Pass retrain="all".'
+                "alone.",
+                cure='Pass `retrain="all"`.',
             )
 
     def _examples(self, name: str, data: Any) -> Examples:

@@ -61,7 +61,8 @@ class LastLayer:
         if network.head is not None and not network.head_is_plain():
             raise InputError(
                 f"The last layer, {network.head!r}, is no plain linear map of one feature vector, "
-                'so it cannot be refitted as a logistic regression. Pass retrain="all".'
+                "so it cannot be refitted as a logistic regression.",
+                cure='Pass `retrain="all"`.',
             )
         self.train_features = network.read(train.x)
         rows = self.train_features.cpu().double().numpy()

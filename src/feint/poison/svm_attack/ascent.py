@@ -1,10 +1,10 @@
 """Gradient ascent on an SVM's validation loss (Biggio, Nelson and Laskov, 2012)."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from feint.core.progress import Progress
 from feint.poison.svm_attack.loss import Labelled, ValidationLoss
 
 _FIRST_STEP, _LAST_STEP = 0.08, 0.002
@@ -20,10 +20,6 @@ class Bounds:
     high: np.ndarray
     width: np.ndarray
 
-    @classmethod
-    def around(cls, x: np.ndarray, low: np.ndarray, high: np.ndarray) -> "Bounds":
-        return cls(low, high, np.where(np.isfinite(high - low), high - low, np.ptp(x, axis=0)))
-
     def clip(self, x: np.ndarray) -> np.ndarray:
         return x.clip(self.low, self.high)
 
@@ -37,32 +33,48 @@ class Climb:
     path: list[np.ndarray] = field(default_factory=list)
 
 
-def start_signs(starts: int, points: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """The poison's classes at each start: all of one, all of the other, then half of each."""
-    first = rng.choice([-1.0, 1.0])
+def best_climb(
+    loss: ValidationLoss,
+    points: int,
+    bounds: Bounds,
+    starts: int,
+    steps: int,
+    rng: np.random.Generator,
+    bar: Progress,
+) -> Climb:
+    """The climb that ends highest, once its poison is rounded to the training set's dtypes.
+
+    The poison is all of one class, then all of the other, then twice half of each.
+    """
+    first, climbs = rng.choice([-1.0, 1.0]), []
     for start in range(starts):
+        bar.block(slice(start, start + 1), 0, 1)
+        bar.stage(f"Start {start + 1} of {starts}", 1)
         signs = np.full(points, first * (-1) ** start)
         if points > 1 and start % 4 >= 2:
             signs[::2] *= -1
-        yield signs
+        climb = ascend(loss, signs, bounds, steps, rng, bar)
+        climb.best = Labelled(loss.table.rounded(climb.best.x), signs)
+        climbs.append((loss.retrain(climb.best.x)[0], climb))
+    return max(climbs, key=lambda entry: entry[0])[1]
 
 
 def ascend(
     loss: ValidationLoss,
-    known: Labelled,
     signs: np.ndarray,
     bounds: Bounds,
     steps: int,
     rng: np.random.Generator,
-    advance: Callable[[float], None],
+    bar: Progress,
 ) -> Climb:
-    """Climbs from `known` points with flipped labels: retrain, step along the gradient, clip.
+    """Climbs from known points with flipped labels: retrain, step along the gradient, clip.
 
     The start is the most harmful of a few draws, since the loss has many peaks.
     Unlike the paper's, steps are measured in the domain's widths, and leave out the features that
     are pressed against a bound. They shrink linearly, and halve when the loss stalls. A point that
     is no support vector has no gradient, and is drawn again.
     """
+    known = loss.known
 
     def flipped(signs: np.ndarray) -> np.ndarray:
         rows = [rng.choice(np.flatnonzero(known.signs != sign)) for sign in signs]
@@ -94,7 +106,7 @@ def ascend(
         x = bounds.clip(x + lengths[step] * bounds.width * gradient / np.where(sizes > 0, sizes, 1))
         if idle.any():
             x[idle] = flipped(signs[idle])
-        advance(1 / steps)
-    advance(1 - step / steps)
+        bar.advance(1 / steps)
+    bar.advance(1 - step / steps)
     del climb.history[best + 1 :], climb.path[best + 1 :]
     return climb

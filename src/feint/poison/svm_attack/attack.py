@@ -18,7 +18,7 @@ from feint.models.estimators.pipeline import split_pipeline
 from feint.poison.data import Rows, flat_labels, labels_like, pair
 from feint.poison.implicit import TrainingObjective, unsupported
 from feint.poison.retrain.estimators import Retrainer, quiet_fits
-from feint.poison.svm_attack.ascent import Bounds, Climb, ascend, start_signs
+from feint.poison.svm_attack.ascent import Bounds, Climb, best_climb
 from feint.poison.svm_attack.loss import Labelled, ValidationLoss
 from feint.poison.svm_attack.outcome import PoisonedSVM
 from feint.poison.svm_attack.solvers import KERNELS
@@ -103,20 +103,11 @@ def svm(
 
         clean = retrain(clean_set)
         with quiet_fits():
-            loss, climbs = ValidationLoss(clean, table, clean_set, own_set, points), []
-            known, bar = clean_set + own_set, call.progress(starts + 1)
-            for start, signs in enumerate(start_signs(starts, points, rng)):
-                bar.block(slice(start, start + 1), 0, 1)
-                bar.stage(f"Start {start + 1} of {starts}", 1)
-                climb = ascend(loss, known, signs, bounds, steps, rng, bar.advance)
-                climb.best = Labelled(table.rounded(climb.best.x), signs)
-                climbs.append((loss.retrain(climb.best.x)[0], climb))
-            climb = max(climbs, key=lambda entry: entry[0])[1]
+            loss = ValidationLoss(clean, table, clean_set, own_set, points)
+            climb = best_climb(loss, points, bounds, starts, steps, rng, call.progress(starts + 1))
             poison = climb.best
             model = retrain(clean_set + poison)
-            plane = (
-                _plane(loss, climb, bounds, table, clean_set, clean, model) if climb.path else {}
-            )
+            plane = _plane(loss, climb, bounds, clean_set, clean, model) if climb.path else {}
         climb.history[-1] = damage(model, own_set)
         clean_error, error = damage(clean)[1], damage(model)[1]
         flip_errors = [damage(retrain(rows))[1] for rows in _random_flips(clean_set, points, rng)]
@@ -151,9 +142,7 @@ def _check_learner(learner: Any) -> None:
     if type(learner) is LinearSVC:
         TrainingObjective.of(learner)
     elif type(learner) is not SVC:
-        raise unsupported(
-            learner, "scikit-learn's SVC or LinearSVC, or a pipeline that ends in one"
-        )
+        raise unsupported(learner, "scikit-learn's SVC or LinearSVC, alone or ending a pipeline")
     elif learner.kernel not in KERNELS:
         raise InputError(f"The SVC's kernel must be one of {KERNELS}, not {learner.kernel!r}.")
 
@@ -191,7 +180,7 @@ def _bounds(table: Rows, domain: Any) -> Bounds:
             "domain must be (low, high) here, as numbers or per feature: (0, 255) for uint8 images."
         )
     if not isinstance(domain, tuple):
-        return Bounds.around(x, x.min(0), x.max(0))
+        return Bounds(x.min(0), x.max(0), np.ptp(x, axis=0))
     shape = table.x.shape[1:]
     try:
         low, high = table.inwards(*(np.broadcast_to(end, shape).ravel() for end in domain))
@@ -203,7 +192,7 @@ def _bounds(table: Rows, domain: Any) -> Bounds:
         raise InputError(
             f"The domain holds no value that {table.names[(low > high).argmax()]} can take."
         )
-    return Bounds.around(x, low, high)
+    return Bounds(low, high, np.where(np.isfinite(high - low), high - low, np.ptp(x, axis=0)))
 
 
 def _random_flips(train: Labelled, points: int, rng: np.random.Generator) -> list[Labelled]:
@@ -219,16 +208,10 @@ def _random_flips(train: Labelled, points: int, rng: np.random.Generator) -> lis
 
 
 def _plane(
-    loss: ValidationLoss,
-    climb: Climb,
-    bounds: Bounds,
-    table: Rows,
-    train: Labelled,
-    clean: Any,
-    model: Any,
+    loss: ValidationLoss, climb: Climb, bounds: Bounds, train: Labelled, clean: Any, model: Any
 ) -> dict[str, Any]:
     """What the picture of two features needs: the loss as the first point moves, and scores."""
-    path, poison = np.array(climb.path), climb.best
+    path, poison, table = np.array(climb.path), climb.best, loss.table
     seen = np.vstack([train.x, *path])
     low = np.where(np.isfinite(bounds.low), bounds.low, seen.min(0))
     high = np.where(np.isfinite(bounds.high), bounds.high, seen.max(0))

@@ -47,6 +47,7 @@ class ValidationLoss:
     is slow and a few points shift them little, they are fitted once.
 
     Attributes:
+        known: The training and validation rows.
         refits: Whether there are such settings, and they are refitted.
     """
 
@@ -54,9 +55,10 @@ class ValidationLoss:
         self, clean: Any, table: Rows, train: Labelled, validation: Labelled, points: int
     ) -> None:
         steps, self._learner = split_pipeline(clean)
-        self._table, self._validation, self._count = table, validation, len(train.x) + points
+        self.table, self._validation, self._count = table, validation, len(train.x) + points
         self._signs, self._poison = train.signs, slice(len(train.x), self._count)
         self._x = np.vstack([train.x, np.zeros((points, train.x.shape[1])), validation.x])
+        self.known = train + validation
         self._z: Any = None
         self._steps = make_pipeline(*steps) if steps else None
         clean_z = self._transform(train.x)
@@ -90,7 +92,7 @@ class ValidationLoss:
         self._x[self._poison] = poison
         afresh = self.refits or self._z is None
         if afresh and self._steps:
-            self._steps.fit(self._table.named(self._x[: self._count]), self._labels)
+            self._steps.fit(self.table.named(self._x[: self._count]), self._labels)
         if afresh:
             self._z = self._transform(self._x)
         else:
@@ -127,7 +129,7 @@ class ValidationLoss:
         if self._steps is None:
             return x
         try:
-            z = self._steps.transform(self._table.named(x))
+            z = self._steps.transform(self.table.named(x))
         except ValueError as error:
             raise InputError(
                 f"Poison moves by fractions, and the pipeline refuses such rows: {error}. Encode "
@@ -143,7 +145,7 @@ class ValidationLoss:
             return by_z / (self._steps[0].scale_ if self._steps[0].with_std else 1)
         x, z = self._x[self._poison], self._z[self._poison]
         # Differences are taken towards the data, since a transformer may be flat outside it.
-        towards = self._table.values.mean(0) - x
+        towards = self.table.values.mean(0) - x
         nudges = 1e-5 * np.copysign(np.abs(towards) + 1e-3 * np.abs(x), towards)
         nudges[nudges == 0] = 1e-5
         return np.array(

@@ -81,61 +81,51 @@ def teach(
         checks.positive("tradeoff", tradeoff, or_zero=True)
     transformers, learner = split_pipeline(estimator)
     objective = TrainingObjective.of(learner)
-    table = Rows(x, "x", fractional=change != "responses")
+    rows = Rows(x, "x", fractional=change != "responses")
     if [type(step) for step in transformers] not in ([], [StandardScaler]):
         raise InputError(
             "teach takes a pipeline only if a StandardScaler is its one transformer. Transform x "
             "yourself, and pass the pipeline's last step."
         )
-    labels, responses = _outputs(y, len(table.values), objective, change)
-    _check_size(table.values, labels, objective)
+    labels, responses = _outputs(y, len(rows.values), objective, change)
+    _check_size(rows.values, labels, objective)
     with Call(Options(seed=seed, progress=progress)) as call:
         retrainer = Retrainer(estimator, seed)
-        scalers, clean = split_pipeline(retrainer(table.feed(table.values), labels.copy()))
-        target = _target(weights, intercept, clean, table, objective)
+        scalers, clean = split_pipeline(retrainer(rows.feed(rows.values), labels.copy()))
+        target = _target(weights, intercept, clean, rows, objective)
 
         def scaled(values: np.ndarray) -> np.ndarray:
-            return np.asarray(scalers[0].transform(table.named(values))) if scalers else values
+            return np.asarray(scalers[0].transform(rows.named(values))) if scalers else values
 
+        values, learner, bar = rows.values, _capped(learner, clean), call.progress(1)
         problem = TeachingProblem(
-            _capped(learner, clean),
-            scaled(table.values),
-            labels,
-            target,
-            change,
-            bool(scalers),
-            seed,
+            learner, scaled(values), labels, target, change, bool(scalers), seed
         )
         with quiet_fits():
             path = search(
-                problem,
-                problem.judge(problem.x, labels, clean),
-                tradeoff or 0.0,
-                steps,
-                call.progress(1),
+                problem, problem.judge(problem.x, labels, clean), tradeoff or 0, steps, bar
             )
 
-        values = table.values
         if change != "responses":
             units = scalers[0].scale_ if scalers and scalers[0].with_std else 1
-            values = table.rounded(values + (path[-1].x - problem.x) * units)
-        if responses is not None:
-            labels = responses.rounded(path[-1].y.reshape(len(values), -1)).reshape(labels.shape)
-        model = retrainer(table.feed(values), labels.copy())
+            values = rows.rounded(values + (path[-1].x - problem.x) * units)
+        if responses is None:
+            y = copy.deepcopy(y)
+        else:
+            y = responses.like_x(path[-1].y.reshape(len(values), -1))
+            labels = responses.encode(y, "The poisoned data").reshape(labels.shape)
+        model = retrainer(rows.feed(values), labels.copy())
         path[-1] = problem.judge(scaled(values), labels, split_pipeline(model)[1])
         moves = path[-1].x - problem.x
         if responses is not None:
             moves = np.column_stack([moves, labels - problem.y])
+        history = [(at.distance, at.change) for at in path]
         return Teaching(
-            x=table.like_x(values),
-            y=copy.deepcopy(y)
-            if responses is None
-            else responses.like_x(labels.reshape(len(values), -1)),
-            history=pd.DataFrame(
-                [(at.distance, at.change) for at in path], columns=["distance", "change"]
-            ).rename_axis("step"),
+            x=rows.like_x(values),
+            y=y,
+            history=pd.DataFrame(history, columns=["distance", "change"]).rename_axis("step"),
             model=model,
-            weights=_compared(table.names, clean, target, path[-1].model),
+            weights=_compared(rows.names, clean, target, path[-1].model),
             row_changes=np.linalg.norm(moves, axis=1),
             findings=retrainer.findings + _shortfall(path, tradeoff),
             cost=Cost(0, problem.gradients, call.seconds, problem.retrainer.fits + retrainer.fits),
@@ -155,19 +145,19 @@ def _capped(learner: Any, clean: Any) -> Any:
 def _outputs(
     y: Any, count: int, objective: TrainingObjective, change: str
 ) -> tuple[np.ndarray, Rows | None]:
-    """y as the learner takes it, and its table if it may change."""
+    """y as the learner takes it, and its `Rows` if it may change."""
     if objective.loss != "squared":
         if change != "features":
             raise InputError(
-                f"change={change!r} is for regressions: a class cannot be moved a little. "
-                'Use change="features".'
+                f"change={change!r} is for regressions: a class cannot be moved a little.",
+                cure='Use `change="features"`.',
             )
         return flat_labels("x", y, count), None
-    table = Rows(y, "y", fractional=True)
-    if len(table.values) != count:
-        raise InputError(f"x has {count} samples, but y has {len(table.values)} responses.")
-    values = table.values[:, 0] if table.x.ndim == 1 else table.values
-    return values, None if change == "features" else table
+    rows = Rows(y, "y", fractional=True)
+    if len(rows.values) != count:
+        raise InputError(f"x has {count} samples, but y has {len(rows.values)} responses.")
+    values = rows.values[:, 0] if rows.x.ndim == 1 else rows.values
+    return values, None if change == "features" else rows
 
 
 def _check_size(x: np.ndarray, y: np.ndarray, objective: TrainingObjective) -> None:
@@ -188,12 +178,12 @@ def _check_size(x: np.ndarray, y: np.ndarray, objective: TrainingObjective) -> N
 
 
 def _target(
-    weights: Any, intercept: Any, clean: Any, table: Rows, objective: TrainingObjective
+    weights: Any, intercept: Any, clean: Any, rows: Rows, objective: TrainingObjective
 ) -> np.ndarray:
     """The wanted weights with the intercept last, which is NaN if any will do."""
-    if isinstance(weights, pd.Series) and table.columns is not None:
-        named = set(weights.index) == set(table.columns)
-        weights = weights[table.columns] if named else weights
+    if isinstance(weights, pd.Series) and rows.columns is not None:
+        named = set(weights.index) == set(rows.columns)
+        weights = weights[rows.columns] if named else weights
     target = np.full_like(weights_of(clean), np.nan)
     target[:, :-1] = _numbers("weights", weights, "coef_", target[:, :-1].shape)
     if intercept is not None:
