@@ -141,3 +141,9 @@ def test_a_threat_keeps_its_own_copy_of_arrays():
     threat = feint.Linf(0.1, mask=mask)
     mask[1] = True
     assert threat == feint.Linf(0.1, mask=[1, 0]) != feint.Linf(0.1, mask=mask)
+
+
+@pytest.mark.parametrize("domain", [(0, 1), feint.Columns.of(np.eye(3) / 2)])
+def test_a_blocks_lattice_is_computed_once_for_all_budgets(domain):
+    block = space_for(np.eye(3) / 2, feint.L2(domain=domain)).block(slice(0, 3), None)
+    assert block.at(0.5).radius == 0.5 and block.at(0.5).lattice is block.at(1).lattice

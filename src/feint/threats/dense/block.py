@@ -1,9 +1,7 @@
 """Exact arithmetic on a block of arrays or images."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -25,6 +23,7 @@ class DenseBlock(LatticeBlock):
 
     Attributes:
         whole: Whether exact values must be whole numbers.
+        lattices: The lattice, once a proof has asked for it. Copies at other budgets share it.
     """
 
     ball: Ball
@@ -34,33 +33,18 @@ class DenseBlock(LatticeBlock):
     high: Tensor
     levels: int
     whole: bool
-    _lattice: Callable[[], Lattice]
+    lattices: list[Lattice] = field(default_factory=list)
 
     certifiable = True
 
-    @classmethod
-    def of(
-        cls,
-        ball: Ball,
-        eps: float | None,
-        inputs: Tensor,
-        low: Tensor,
-        high: Tensor,
-        levels: int,
-        whole: bool,
-    ) -> "DenseBlock":
-        # Only proofs need the lattice. The copies that `at` makes share this function's result.
-        @cache
-        def lattice() -> Lattice:
-            origin = exact_values(inputs, levels)
-            least, most = ((end - origin).cpu() / levels for end in (low, high))
-            return Lattice(least, most, torch.full_like(least, whole / levels), [], None)
-
-        return cls(ball, eps, inputs, low, high, levels, whole, lattice)
-
     @property
     def lattice(self) -> Lattice:
-        return self._lattice()
+        if not self.lattices:
+            origin = self.exact(self.inputs)
+            low, high = ((end - origin).cpu() / self.levels for end in (self.low, self.high))
+            step = torch.full_like(low, self.whole / self.levels)
+            self.lattices.append(Lattice(low, high, step, [], None))
+        return self.lattices[0]
 
     @property
     def _size_unit(self) -> int:

@@ -101,7 +101,7 @@ class DenseSpace(NumericSpace):
         if self._mask is not None:
             free = _part(self._mask, span, inputs.device)
             low, high = low.where(free, origin), high.where(free, origin)
-        return DenseBlock.of(self.ball, eps, inputs, low, high, self.levels, self.whole)
+        return DenseBlock(self.ball, eps, inputs, low, high, self.levels, self.whole)
 
     @property
     def precision(self) -> list[Precision]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MOST_CATEGORIES = 1000
-
-_VALUES_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True)
@@ -117,7 +115,7 @@ class Columns:
         members = {name: group for group, inside in groups.items() for name in inside}
         may_be_empty = {group: _check_group(frame[inside]) for group, inside in groups.items()}
 
-        columns, numbers = [], _numbers_in(frame)
+        columns, numbers = [], frames.numbers_in(frame)
         for place, name in enumerate(names):
             column = Column(name, "number", moves.get(name, "any"), group=members.get(name))
             if column.group is not None:
@@ -323,52 +321,7 @@ def _category(column: Column, series: "pd.Series", listed: Any, is_stated: bool)
     return replace(column, categories=categories, moves="constant" if constant else column.moves)
 
 
-class _Seen(NamedTuple):
-    """What a column's finite values show. `usual` spans the 1st to the 99th percentile."""
-
-    low: float
-    high: float
-    usual: float
-    whole: bool
-
-
-def _numbers_in(frame: "pd.DataFrame") -> dict[int, _Seen]:
-    """What each column of numbers shows, by its place. Plain ones are read many at a time."""
-    kinds, plain = list(frame.dtypes), frames.plain_numbers(frame)
-    seen: dict[int, _Seen] = {}
-    booleans = {place for place, kind in enumerate(kinds) if kind.kind == "b"}
-    parts = np.array_split(np.flatnonzero(plain), 1 + frame.size // _VALUES_AT_ONCE)
-    for places in parts:
-        columns = frame.iloc[:, places].to_numpy(float).T
-        complete = np.isfinite(columns).all(1)
-        seen.update(zip(places[complete].tolist(), _seen(columns[complete]), strict=True))
-        for place, values in zip(places[~complete].tolist(), columns[~complete], strict=True):
-            [seen[place]] = _seen(values[None, np.isfinite(values)])
-    for place in np.flatnonzero(~plain).tolist():
-        if frames.holds_numbers(series := frame.iloc[:, place]):
-            values = series.to_numpy(float, na_value=np.nan)
-            [seen[place]] = _seen(values[None, np.isfinite(values)])
-            if frames.is_boolean(series):
-                booleans.add(place)
-    for place, one in seen.items():
-        if place in booleans:
-            seen[place] = one._replace(low=0.0, high=1.0)
-        elif one.low == one.high and kinds[place].kind not in "iu":
-            # One value says nothing about whether a column of floats is whole.
-            seen[place] = one._replace(whole=False)
-    return seen
-
-
-def _seen(columns: np.ndarray) -> list[_Seen]:
-    """For columns of finite values, each given as a row."""
-    if not columns.size:
-        return [_Seen(0.0, 0.0, 0.0, True)] * len(columns)
-    first, last = np.percentile(columns, (1, 99), axis=1)
-    facts = columns.min(1), columns.max(1), last - first, (columns == columns.round()).all(1)
-    return [_Seen(*one) for one in zip(*(fact.tolist() for fact in facts), strict=True)]
-
-
-def _quantity(column: Column, seen: _Seen, ends: Any, fractions: bool) -> Column:
+def _quantity(column: Column, seen: frames.Seen, ends: Any, fractions: bool) -> Column:
     try:
         given = (None, None) if ends is None else tuple(ends)
         low, high = (float(a if b is None else b) for a, b in zip(seen[:2], given, strict=True))

@@ -76,9 +76,9 @@ class Encoding:
         import pandas as pd
 
         if place in self.codes:
-            known = pd.Index(self.codes[place].astype(object), dtype=object)
-            codes = known.get_indexer(pd.Index(series.astype(object), dtype=object))
-            return np.where(series.isna(), np.nan, codes)
+            known, values = (one.to_numpy(object) for one in (self.codes[place], series))
+            codes = pd.Index(known, dtype=object).get_indexer(pd.Index(values, dtype=object))
+            return np.where(pd.isna(values), np.nan, codes)
         if not _is_numeric(series):
             raise InputError(
                 f"Column {series.name!r} of {name} holds {series.dtype}, but must hold numbers.",
@@ -220,9 +220,10 @@ def _codes(series: "pd.Series", categories: Sequence[Any]) -> "pd.Series":
 
     if isinstance(series.dtype, pd.CategoricalDtype):
         categories = [value for value in categories if value in series.dtype.categories]
-    known = list(dict.fromkeys([*categories, *series.dropna().unique()]))
+    values, missing = series.array, pd.isna(series.array)
+    known = list(dict.fromkeys([*categories, *values[~missing].unique()]))
     # The last code is the table's own way of writing a missing value.
-    known += series[series.isna()].iloc[:1].tolist()
+    known += list(values[missing][:1])
     return pd.Series(known, dtype=series.dtype)
 
 

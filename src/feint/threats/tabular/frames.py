@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ _NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean")
 _FEW_TEXTS, _FEW_NAMES = 8, 20
 _GAPS_IN_PROSE = 3
 _MOST_SPARSE_CELLS = 100_000_000
+_VALUES_AT_ONCE = 2**22
 
 
 def is_frame(x: Any) -> bool:
@@ -112,6 +113,8 @@ def is_opaque(series: "pd.Series") -> bool:
 
 def is_free(series: "pd.Series") -> bool:
     """Whether a column holds identifiers or free text, in which hardly any value comes twice."""
+    if len(series.unique()) < _FEW_TEXTS:
+        return False
     values = series.dropna().astype(object)
     if _contents(values) != "string":
         return False
@@ -127,6 +130,51 @@ def categories(series: "pd.Series") -> list[Any]:
     import pandas as pd
 
     return pd.Categorical(series).categories.tolist()
+
+
+class Seen(NamedTuple):
+    """What a column's finite values show. `usual` spans the 1st to the 99th percentile."""
+
+    low: float
+    high: float
+    usual: float
+    whole: bool
+
+
+def numbers_in(frame: "pd.DataFrame") -> dict[int, Seen]:
+    """What each column of numbers shows, by its place. Plain ones are read many at a time."""
+    kinds, plain = list(frame.dtypes), plain_numbers(frame)
+    seen: dict[int, Seen] = {}
+    booleans = {place for place, kind in enumerate(kinds) if kind.kind == "b"}
+    parts = np.array_split(np.flatnonzero(plain), 1 + frame.size // _VALUES_AT_ONCE)
+    for places in parts:
+        columns = frame.iloc[:, places].to_numpy(float).T
+        complete = np.isfinite(columns).all(1)
+        seen.update(zip(places[complete].tolist(), _seen(columns[complete]), strict=True))
+        for place, values in zip(places[~complete].tolist(), columns[~complete], strict=True):
+            [seen[place]] = _seen(values[None, np.isfinite(values)])
+    for place in np.flatnonzero(~plain).tolist():
+        if holds_numbers(series := frame.iloc[:, place]):
+            values = series.to_numpy(float, na_value=np.nan)
+            [seen[place]] = _seen(values[None, np.isfinite(values)])
+            if is_boolean(series):
+                booleans.add(place)
+    for place, one in seen.items():
+        if place in booleans:
+            seen[place] = one._replace(low=0.0, high=1.0)
+        elif one.low == one.high and kinds[place].kind not in "iu":
+            # One value says nothing about whether a column of floats is whole.
+            seen[place] = one._replace(whole=False)
+    return seen
+
+
+def _seen(columns: np.ndarray) -> list[Seen]:
+    """For columns of finite values, each given as a row."""
+    if not columns.size:
+        return [Seen(0.0, 0.0, 0.0, True)] * len(columns)
+    first, last = np.percentile(columns, (1, 99), axis=1)
+    facts = columns.min(1), columns.max(1), last - first, (columns == columns.round()).all(1)
+    return [Seen(*one) for one in zip(*(fact.tolist() for fact in facts), strict=True)]
 
 
 def check_one_hot(values: np.ndarray, names: Iterable[Any]) -> None:

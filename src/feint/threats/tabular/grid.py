@@ -47,6 +47,7 @@ class Grid:
         }
         self.lattice = self._lattice()
         self._has_free = bool((self.lattice.step == FREE).any())
+        self._has_steps = bool(self.lattice.step.any())
         self._copies: dict[torch.device, Grid] = {}
 
     def on(self, device: torch.device) -> "Grid":
@@ -77,7 +78,10 @@ class Grid:
 
     def snap(self, rows: Tensor, delta: Tensor, ball: Ball, eps: float | None) -> Tensor:
         """The nearest point of the lattice that is no larger."""
-        low, high, step = (values[rows] for values in self.lattice[:3])
+        low, high = self.lattice.low[rows], self.lattice.high[rows]
+        if not self._has_steps and isinstance(ball, LinfBall | L0Ball):
+            return delta.clamp(low, high)
+        step = self.lattice.step[rows]
         allowed = ball.size(delta)[:, None] * (1 + _NOISE)
         if eps is not None:
             allowed = allowed.where(allowed > eps * (1 + 2 * _NOISE), allowed.clamp(max=eps))
