@@ -78,7 +78,7 @@ KINDS = {
     "exported for up to 5": lambda net: exported(
         net, 2, dynamic_shapes=({0: torch.export.Dim("batch", max=5)},)
     ),
-    "exported in a function": lambda net: exported(net, 3).__call__,
+    "exported program": lambda net: torch.export.export(net, (X[:3],)),
     "exported in a closure": lambda net: (lambda inner: lambda x: inner(x))(exported(net, 3)),
     "list": lambda net: lambda x: [net(x), x],
     "list of rows": lambda net: lambda x: list(net(x)),
@@ -159,6 +159,11 @@ def test_checkpointing_changes_no_gradient_and_touches_no_weight(net, reentrant,
 
     assert_same(model, net, modes=modes)
     assert all(weight.requires_grad and weight.grad is None for weight in net.parameters())
+
+
+def test_a_softmax_inside_a_reentrant_block_keeps_the_gradient(net):
+    found = seen_through(lambda x: checkpoint(lambda z: net(z).softmax(1), x, use_reentrant=True))
+    assert torch.allclose(found[2], seen_through(net)[2], atol=1e-6)
 
 
 @pytest.mark.parametrize("wrap", [lambda net: net, lambda net: lambda x: net(x), torch.jit.script])

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor, fx, nn
+from torch.export import ExportedProgram
 
 from feint.core.arrays import Data, is_sparse, samples
 from feint.core.call import Call
@@ -94,6 +95,8 @@ def recognise(model: Any) -> Any:
         raise InputError(f"model is a path. Pass feint.load_model({os.fspath(model)!r}) here.")
     if isinstance(model, type):
         raise InputError(f"model is the class {model.__name__}; pass a trained instance of it.")
+    if isinstance(model, ExportedProgram):
+        model = model.module()
     if not isinstance(model, nn.Module) and is_estimator(model):
         parts = UnpackedPipeline(model)
         # An object that does not list its classes is a function that gives labels.

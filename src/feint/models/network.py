@@ -334,7 +334,10 @@ class Network(Model):
                 scores = mode.rejoin(scores)
         if watch is None:
             return [scores]
-        return [scores, self.output_format.behind(scores) if source is None else source]
+        # Inside a reentrant block, a step's input has no gradient although its output gets one.
+        if source is None or (scores.requires_grad and not source.requires_grad):
+            source = self.output_format.behind(scores)
+        return [scores, source]
 
     def _output(
         self,
