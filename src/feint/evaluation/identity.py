@@ -23,6 +23,7 @@ from feint.search.judge import VERDICT_DRAWS
 from feint.search.result import Result
 from feint.search.search import Search
 from feint.threats.balls import noise
+from feint.threats.space import Threat
 from feint.threats.tabular.frames import is_frame
 
 Place = tuple[str, ...]  # the attributes and keys that lead to a part
@@ -197,7 +198,9 @@ def _state_of(root: Any) -> State:
             named = sorted(((_text(name), part) for name, part in parts), key=lambda pair: pair[0])
         except Exception:  # Objects refuse to be pickled with errors of any kind.
             own, named = "unreadable", []
-        state[place] = f"{type(value).__qualname__} of {len(named)}: {own}"
+        # Checkpoints know a threat's class by its name, whatever its metaclass.
+        kind = type if isinstance(value, type) and Threat in value.__mro__ else type(value)
+        state[place] = f"{kind.__qualname__} of {len(named)}: {own}"
         waiting += [((*place, name), part) for name, part in named]
     return state
 
