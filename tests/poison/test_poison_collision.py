@@ -120,6 +120,17 @@ def test_a_step_that_cuts_gradients_is_passed_straight_through(trained, task, cu
     assert result.findings[0].code == "straight_through" != plain.findings[0].code
 
 
+def test_a_model_written_for_one_sample_is_retrained_like_any_other():
+    model, (x, other) = network(nn.Linear(12, 6), nn.Tanh(), nn.Linear(6, 2)), uniform(8, 12)
+    given = {"train": (x, torch.arange(8) % 2), "retrain": "all", "steps": 3, "epochs": 2}
+    alone = Wrapped(model, before=lambda x: x.view(1, 12))
+    result, expected = (
+        feature_collision(m, other[:2], other[2:4], **given) for m in (alone, model)
+    )
+    assert torch.allclose(result.x, expected.x, atol=1e-5)
+    assert torch.allclose(result.model(x[:1]), expected.model(x[:1]), atol=1e-5)
+
+
 def test_poison_without_labels_has_a_verdict(trained, task):
     result = feature_collision(trained[:3], *task[:2], steps=2)
     assert result.y is None and "1 poison for each of 3 targets" in result.verdict

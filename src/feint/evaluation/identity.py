@@ -25,6 +25,7 @@ from feint.search.search import Search
 from feint.threats.balls import noise
 from feint.threats.space import Threat
 from feint.threats.tabular.frames import is_frame
+from feint.threats.tabular.space import TableSpace
 
 Place = tuple[str, ...]  # the attributes and keys that lead to a part
 State = dict[Place, str]  # what each part is, apart from the parts inside it
@@ -120,7 +121,7 @@ class Identity:
 
     def _rows(self, examples: Any) -> Tensor:
         space = self._worker.space
-        if space.table is not None and is_frame(examples):
+        if isinstance(space, TableSpace) and is_frame(examples):
             examples = space.table.encode(examples, "The checkpoint")
         return space.rows(examples, slice(0, examples.shape[0]))
 

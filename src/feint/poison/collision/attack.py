@@ -22,8 +22,8 @@ from feint.poison.collision.places import places
 from feint.poison.data import class_indices, dense_samples, labels_like, shaped_like
 from feint.poison.retrain.network_copy import NetworkCopy
 from feint.poison.retrain.networks import Examples, Recipe
-from feint.threats.norms import Linf, Threat
-from feint.threats.space import space_for
+from feint.threats.norms import Linf
+from feint.threats.space import Threat, space_for
 from feint.threats.tabular.columns import Columns
 
 _OPTIONS = ("seed", "device", "batch_size", "progress", "classes", "channel_axis")

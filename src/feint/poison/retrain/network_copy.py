@@ -101,8 +101,9 @@ class NetworkCopy:
 
     def logits(self, retrained: nn.Module, batch: Tensor) -> Tensor:
         """A retrained copy's logits, with a column per class and a graph to its weights."""
-        output = replace(self.caller, model=retrained, path=None)(batch.flatten(1))
-        scores = as_scores(output, len(batch))
+        caller = replace(self.caller, model=retrained, path=None)
+        parts = batch.flatten(1).split(caller.batch or len(batch))
+        scores = torch.cat([as_scores(caller(part), len(part)) for part in parts])
         squashed = self.head is not None and self._whole.ending in ("softmax", "sigmoid")
         return OutputFormat(squashed, scores.shape[1]).logits(scores)
 

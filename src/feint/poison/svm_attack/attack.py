@@ -22,7 +22,8 @@ from feint.poison.svm_attack.ascent import Bounds, Climb, best_climb
 from feint.poison.svm_attack.loss import Labelled, ValidationLoss
 from feint.poison.svm_attack.outcome import PoisonedSVM
 from feint.poison.svm_attack.solvers import KERNELS
-from feint.threats.norms import Linf, Pixels
+from feint.threats.domains import Pixels
+from feint.threats.norms import Linf
 from feint.threats.tabular.columns import Columns
 
 _SURFACE, _BOUNDARY = 21, 80
