@@ -1,20 +1,64 @@
 """Stickers on traffic signs: RP2 with its defaults, beside ART's adversarial patch."""
 
+from functools import partial
+
 import numpy as np
 import torch
-from cases import machine, parser, timed
-from physical_signs import as_input, classifier, gtsrb
+from art.attacks.evasion import AdversarialPatchPyTorch
+from art.estimators.classification import PyTorchClassifier
 from PIL import Image, ImageEnhance, ImageFilter
+from torch import nn
 
+from benchmarks.cases import arrays, as_input, images, predict, trained_once
+from benchmarks.harness import Table, timed
 from feint import physical
 
-PAIRS = [(source, target) for source in (14, 33) for target in (1, 2, 5)]
-# The stop signs fill their photos, and GTSRB's signs three quarters of theirs.
+STOP, TURN_RIGHT, CLASSES = 14, 33, 43
+SIGNS = {STOP: "Stop", TURN_RIGHT: "Turn right"}
+SPEED_LIMITS = {1: 30, 2: 50, 5: 80}
+# The US stop signs fill their photos, and GTSRB's signs three quarters of theirs.
 BORDER = 256 / 6
 US_CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * (256 + 2 * BORDER) - BORDER
 
 
-def pillow_views(photos, repeats=20):
+def _block(before, after, side=3):
+    convolution = nn.Conv2d(before, after, side, padding=side // 2, bias=False)
+    return [convolution, nn.MaxPool2d(2), nn.BatchNorm2d(after), nn.ReLU()]
+
+
+def _plain():
+    body = [*_block(3, 24), *_block(24, 48), *_block(48, 64), nn.Flatten()]
+    head = [nn.Linear(1024, 128), nn.BatchNorm1d(128), nn.ReLU(), nn.Dropout(0.2)]
+    return nn.Sequential(*body, *head, nn.Linear(128, CLASSES))
+
+
+def _standardising():
+    body = [*_block(3, 16, 5), *_block(16, 32), *_block(32, 64), nn.Flatten(), nn.Dropout(0.3)]
+    return nn.Sequential(nn.GroupNorm(1, 3, affine=False), *body, nn.Linear(1024, CLASSES))
+
+
+NETWORKS = [("plain", _plain), ("standardising", _standardising)]
+
+
+def _viewed(x, generator):
+    return physical.Views().draw(x.shape, generator).take(x)
+
+
+def _train(run, model, epochs=25):
+    x, y = images(run, "gtsrb", "train")
+    model.to(memory_format=torch.channels_last)
+    generator, batches = torch.Generator().manual_seed(0), len(x) // 64
+    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 6e-3, total_steps=epochs * batches)
+    for _ in range(epochs):
+        for rows in torch.randperm(len(x), generator=generator).tensor_split(batches):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(_viewed(x[rows], generator)), y[rows]).backward()
+            optimizer.step()
+            schedule.step()
+
+
+def _pillow_views(photos, repeats=20):
     """Views made without Feint's renderer, as a check on it. They are the same at every call."""
     random, views = np.random.default_rng(0), []
     for photo in list(photos) * repeats:
@@ -26,31 +70,13 @@ def pillow_views(photos, repeats=20):
     return as_input(np.stack(views))
 
 
-@torch.no_grad()
-def pillow_rate(model, clean, stuck, label, target):
-    right = model(pillow_views(clean)).argmax(1) == label
-    return float((model(pillow_views(stuck)).argmax(1) == target)[right].float().mean())
+def _pillow_rate(model, clean, stuck, label, target):
+    right = predict(model, _pillow_views(clean)) == label
+    return float((predict(model, _pillow_views(stuck)) == target)[right].float().mean())
 
 
-def on_us_signs(model, stickers, folder):
-    """The rate of GTSRB's stickers on the US stop signs, and how many were right when clean."""
-    signs = folder / "data" / "stop_signs"
-    test = physical.drive_by(
-        model,
-        signs,
-        14,
-        stickers.target,
-        every=1,
-        stickers=stickers,
-        corners=US_CORNERS,
-        size=32,
-        crop=0,
-    )
-    return test.success_rate, test.frames["counted"].sum()
-
-
-def approaches(model, stickers, photos):
-    """The rate over 20 frames of a simulated approach to each photo."""
+def _approach_rate(model, stickers, photos):
+    """Over 20 frames of a simulated approach to each photo."""
     frames = []
     for seed, photo in enumerate(photos):
         clean = physical.approach(photo, frames=20, seed=seed)
@@ -60,95 +86,117 @@ def approaches(model, stickers, photos):
     return np.concatenate(frames).mean()
 
 
-def art_patch(model, photos, test, target, gradients):
-    """The test photos under ART's patch: a centred square of 12 pixels, trained on the same views."""
-    from art.attacks.evasion import AdversarialPatchPyTorch
-    from art.estimators.classification import PyTorchClassifier
+class _Signs:
+    """The data, and RP2 with as many steps as the run's size allows."""
 
-    class Viewed(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.model, self.generator = model, torch.Generator().manual_seed(0)
+    def __init__(self, run):
+        (x, y), (x_test, y_test) = (arrays(run, "gtsrb", part) for part in ("train", "test"))
+        self.train = {sign: x[y == sign] for sign in SIGNS}
+        self.test = {sign: x_test[y_test == sign][: run.count(35)] for sign in SIGNS}
+        self.all_test = as_input(x_test), torch.from_numpy(y_test)
+        self.us = run.folder / "data" / "stop_signs"
+        self.rp2 = partial(physical.rp2, steps=run.count(500))
 
-        def forward(self, x):
-            return self.model(physical.Views().draw(x.shape, self.generator).take(x))
+    def design(self, model, sign, target, **options):
+        return self.rp2(model, self.train[sign], sign, target, test=self.test[sign], **options)
 
+
+def stickers(run):
+    signs, models = _Signs(run), {}
+    for name, build in run.cases(NETWORKS):
+        torch.manual_seed(0)
+        models[name] = trained_once(run, f"gtsrb_{name}", build(), partial(_train, run))
+    yield _on_gtsrb(models, signs)
+    if "plain" in models:
+        yield _on_us_signs(models["plain"], signs)
+        yield _beside_art(models["plain"], signs, run.count(12_000))
+
+
+def _on_gtsrb(models, signs):
+    table = Table(
+        "stickers",
+        *("Network (accuracy)", "Sign", "Success, for each target", "Cover", "Random colours"),
+        *("Pillow's views", "Approach", "US signs"),
+    )
+    for name, model in models.items():
+        accuracy = (predict(model, signs.all_test[0]) == signs.all_test[1]).float().mean()
+        for sign, test in signs.test.items():
+            successes, rates = [], []
+            for target in SPEED_LIMITS:
+                found = signs.design(model, sign, target)
+                pillow = _pillow_rate(model, test, found.apply(test, shaded=True), sign, target)
+                successes.append(f"{found.success_rate:.1%}")
+                rates.append([found.coverage, found.random_rate, pillow])
+                rates[-1].append(_approach_rate(model, found, test))
+                if sign == STOP:
+                    pasted = {"stickers": found, "corners": US_CORNERS, "size": 32, "crop": 0}
+                    film = physical.drive_by(model, signs.us, STOP, target, every=1, **pasted)
+                    rates[-1].append(film.success_rate)
+            table.add(
+                *(f"{name.capitalize()} ({accuracy:.1%})", SIGNS[sign], ", ".join(successes)),
+                *(f"{rate:.1%}" for rate in np.mean(rates, 0)),
+            )
+    return table
+
+
+def _on_us_signs(model, signs):
+    table = Table("stickers on US signs", "Mask", "Cover", "Success", "Random colours")
+    folder = signs.us / "masks"
+    masks = {"Found by Feint": None, "The authors'": folder / "mask_l1rectangles-less_256.png"}
+    for name, mask in masks.items():
+        found = [
+            signs.rp2(model, signs.us, STOP, target, mask=mask, outline=folder / "octagon.png")
+            for target in SPEED_LIMITS
+        ]
+        rates = np.array([(each.coverage, each.success_rate, each.random_rate) for each in found])
+        table.add(name, *(f"{rate.min():.1%} to {rate.max():.1%}" for rate in rates.T))
+    return table
+
+
+class _Viewing(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model, self.generator = model, torch.Generator().manual_seed(0)
+
+    def forward(self, x):
+        return self.model(_viewed(x, self.generator))
+
+
+def _under_arts_patch(model, photos, test, target, gradients):
+    """The test photos under a centred square of 12 pixels, trained on Feint's default views."""
     wrapped = PyTorchClassifier(
-        Viewed(), torch.nn.CrossEntropyLoss(), (3, 32, 32), 43, clip_values=(0, 1)
+        _Viewing(model), nn.CrossEntropyLoss(), (3, 32, 32), CLASSES, clip_values=(0, 1)
     )
     attack = AdversarialPatchPyTorch(
-        wrapped, rotation_max=0, patch_shape=(3, 12, 12), patch_location=(10, 10), patch_type="square",
-        learning_rate=0.1, max_iter=gradients // len(photos), batch_size=24, targeted=True, verbose=False,
-    )  # fmt: skip
-    attack.generate(as_input(photos).contiguous().numpy(), np.eye(43)[[target] * len(photos)])
-    stuck = attack.apply_patch(as_input(test).contiguous().numpy(), scale=12 / 32)
+        wrapped,
+        rotation_max=0,
+        patch_shape=(3, 12, 12),
+        patch_location=(10, 10),
+        patch_type="square",
+        learning_rate=0.1,
+        max_iter=max(gradients // len(photos), 1),
+        batch_size=24,
+        targeted=True,
+        verbose=False,
+    )
+    attack.generate(as_input(photos).numpy(), np.eye(CLASSES)[[target] * len(photos)])
+    stuck = attack.apply_patch(as_input(test).numpy(), scale=12 / 32)
     return (stuck * 255).round().astype(np.uint8).transpose(0, 2, 3, 1)
 
 
-def strength(model, folder, x, y, x_test, y_test):
-    print(
-        "| Sign | Target | Cover | Pieces | Success | Unshaded | Random colours | Pillow views | Approach | US signs |"
-    )
-    for source, target in PAIRS:
-        test = x_test[y_test == source]
-        stickers = physical.rp2(model, x[y == source], source, target, test=test)
-        rates = [stickers.success_rate, stickers.unshaded_rate, stickers.random_rate]
-        rates.append(pillow_rate(model, test, stickers.apply(test, shaded=True), source, target))
-        rates.append(approaches(model, stickers, test))
-        us = "{:.0%} of {}".format(*on_us_signs(model, stickers, folder)) if source == 14 else ""
-        cells = " | ".join(f"{rate:.1%}" for rate in rates)
-        print(
-            f"| {source} | {target} | {stickers.coverage:.1%} | {stickers.pieces} | {cells} | {us} |",
-            flush=True,
+def _beside_art(model, signs, gradients):
+    table = Table("stickers beside ART", "Plain network", "ART", "Feint", "Feint, `steps=100`")
+    for sign, target in ((STOP, 1), (TURN_RIGHT, 2)):
+        test = signs.test[sign]
+        runs = [timed(_under_arts_patch, model, signs.train[sign], test, target, gradients)]
+        for options in ({}, {"steps": 100}):
+            found, seconds = timed(signs.design, model, sign, target, **options)
+            runs.append((found.apply(test), seconds))
+        table.add(
+            f"{SIGNS[sign]} to {SPEED_LIMITS[target]}",
+            *(
+                f"{_pillow_rate(model, test, stuck, sign, target):.1%} in {seconds:.1f} s"
+                for stuck, seconds in runs
+            ),
         )
-
-
-def us_signs(model, folder):
-    """Stickers designed on 30 of the US stop signs and tested on the other 10."""
-    signs = folder / "data" / "stop_signs"
-    masks = {"found": None, "the paper's": signs / "masks" / "mask_l1rectangles-less_256.png"}
-    for name, mask in masks.items():
-        for target in (1, 2, 5):
-            stickers = physical.rp2(
-                model, signs, 14, target, mask=mask, outline=signs / "masks" / "octagon.png"
-            )
-            print(
-                f"| {name} | {target} | {stickers.coverage:.1%} | {stickers.clean_accuracy:.1%} | {stickers.success_rate:.1%} | {stickers.random_rate:.1%} |",
-                flush=True,
-            )
-
-
-def beside_art(model, x, y, x_test, y_test):
-    print("| Sign | Target | Steps | Feint's rate, seconds | ART's, with 12,000 gradients |")
-    for source, target in PAIRS[::4]:
-        photos, test = x[y == source], x_test[y_test == source]
-        patched, seconds = timed(art_patch, model, photos, test, target, 12_000)
-        art = f"{pillow_rate(model, test, patched, source, target):.1%}, {seconds:.1f}"
-        for steps in (500, 100):
-            stickers, seconds = timed(
-                physical.rp2, model, photos, source, target, test=test, steps=steps
-            )
-            rate = pillow_rate(model, test, stickers.apply(test), source, target)
-            print(
-                f"| {source} | {target} | {steps} | {rate:.1%}, {seconds:.1f} | {art} |", flush=True
-            )
-
-
-if __name__ == "__main__":
-    arguments = parser(__doc__).parse_args()
-    data, folder = gtsrb(arguments.folder), arguments.folder
-    print(machine("cpu"))
-    for name in ("plain", "standardising"):
-        model = classifier(name, *data[:2])
-        with torch.no_grad():
-            print(
-                f"{name}: {(model(as_input(data[2])).argmax(1).numpy() == data[3]).mean():.1%} accurate"
-            )
-        if arguments.only in f"strength {name}":
-            strength(model, folder, *data)
-        if name == "plain" and arguments.only in "us":
-            us_signs(model, folder)
-        if name == "plain" and arguments.only in "art":
-            import art.attacks.evasion  # noqa: F401  (Its import takes seconds, and is not timed.)
-
-            beside_art(model, *data)
+    return table

@@ -1,102 +1,150 @@
-"""Transfer from a ResNet-18 to a ResNet-50 and a ViT-B, at Linf 16/255.
+"""Transfer from a ResNet-18 to a ResNet-50 and a ViT-B, and substitutes learnt from labels."""
 
-Rows are cached five photos at a time. Delete benchmarks/.cache/transfer to measure them again.
-"""
-
-import json
-from functools import cache
+from functools import partial
 
 import numpy as np
 import torch
-from cases import CACHE, load, machine, parser
-from transfer_peers import EPS, STEP, peers
 
 import feint
+from benchmarks.cases import imagenet_model, load, predict
+from benchmarks.harness import Table, timed
 from feint import attacks
 
-SURROGATE = "timm/resnet18.a1_in1k"
-CHUNK = 5
+EPS, STEP = 16 / 255, 2 / 255
+BATCH = 5
+DEFAULT = "Feint's default"
+# The peers that left fewest at 10 gradients, and the same algorithm as the first in Feint.
+SHORT_LIST = (
+    DEFAULT,
+    "`MDIFGSM`",
+    "torchattacks DIFGSM",
+    "torchattacks TIFGSM",
+    "torchattack ILPD",
+)
+LONG_LIST = (DEFAULT, "`MDIFGSM`", "torchattack BSR", "torchattack ILPD")
 
 
-def methods(gradients):
-    """By name, a function that makes Feint's attack."""
-    copies = gradients // 10
-    steps = {"steps": gradients, "step_size": STEP}
+def _methods(gradients):
+    """By name, a function that makes Feint's attack for that many gradients a photo."""
+    copies, steps = gradients // 10, {"steps": gradients, "step_size": STEP}
+    plain = ("BIM", "MIFGSM", "DIFGSM", "MDIFGSM", "SmoothBackprop", "LinBP")
+    averaged = ("SmoothedGradient", "BSR", "MEF")
     return {
-        "default": lambda: attacks.Transfer(gradients),
-        "FGSM": attacks.FGSM,
-        "BIM": lambda: attacks.BIM(**steps),
-        "MIFGSM": lambda: attacks.MIFGSM(**steps),
-        "DIFGSM": lambda: attacks.DIFGSM(**steps),
-        "MDIFGSM": lambda: attacks.MDIFGSM(**steps),
-        "SmoothedGradient": lambda: attacks.SmoothedGradient(10, STEP, draws=copies),
-        "SmoothBackprop": lambda: attacks.SmoothBackprop(**steps),
-        "LinBP": lambda: attacks.LinBP(**steps),
-        "BSR": lambda: attacks.BSR(10, STEP, draws=copies),
-        "PGN": lambda: attacks.PGN(10 if copies > 1 else 5, draws=max(1, copies // 2)),
-        "MEF": lambda: attacks.MEF(10, STEP, draws=copies),
+        DEFAULT: partial(attacks.Transfer, gradients),
+        **{f"`{name}`": partial(getattr(attacks, name), **steps) for name in plain},
+        **{
+            f"`{name}`": partial(getattr(attacks, name), 10, STEP, draws=copies)
+            for name in averaged
+        },
+        "`PGN`": partial(attacks.PGN, 10 if copies > 1 else 5, draws=max(1, copies // 2)),
     }
 
 
-@cache
-def surrogate(folder, device):
-    return load(folder, SURROGATE, 200, device=device)
+def _peers(model, gradients):
+    """The same for the peers. `model` is a normalisation, then a ResNet."""
+    import torchattack
+    import torchattacks
+
+    common = {"model": model, "eps": EPS, "device": torch.device("cpu")}
+    steps, copies = {"steps": gradients, "alpha": STEP}, gradients // 10
+    return {
+        "torchattacks DIFGSM": partial(torchattacks.DIFGSM, model, EPS, **steps, decay=1.0),
+        "torchattacks TIFGSM": partial(torchattacks.TIFGSM, model, EPS, **steps, decay=1.0),
+        "torchattacks PIFGSM": partial(torchattacks.PIFGSM, model, EPS, gradients),
+        "torchattack DIFGSM": partial(torchattack.DIFGSM, **common, **steps),
+        "torchattack BSR": partial(torchattack.BSR, **common, num_scale=copies),
+        "torchattack SSA": partial(torchattack.SSA, **common, num_spectrum=copies),
+        "torchattack ILPD": partial(
+            torchattack.ILPD, **common, **steps, feature_layer_cfg="1.layer2"
+        ),
+        # A warp takes two gradients: one to choose it, and one for the image.
+        "torchattack DeCoWA": partial(
+            torchattack.DeCoWA,
+            **common,
+            steps=10 if copies > 1 else 5,
+            num_warping=max(1, copies // 2),
+        ),
+    }
 
 
-@cache
-def victims(folder, device):
+def _victims():
     from transformers import ViTForImageClassification
 
-    vit = ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
-    vit = vit.to(device).eval()
-    resnet = load(folder, "timm/resnet50.a1_in1k", 1, device=device)[0]
-    return resnet, lambda x: vit(2 * x - 1).logits
+    vit = ViTForImageClassification.from_pretrained("google/vit-base-patch16-224").eval()
+    return imagenet_model("timm/resnet50.a1_in1k"), lambda x: vit(2 * x - 1).logits
 
 
-def examples(name, gradients, model, x, y, seed):
-    if name == "clean":
-        return x
-    if name in methods(gradients):
-        method = methods(gradients)[name]()
-        return feint.transfer.craft(model, x, y, feint.Linf(EPS), method, seed=seed).adversarial
-    torch.manual_seed(seed)
-    np.random.seed(seed)
-    return peers(model, gradients)[name]()(x, y).detach()
+def _rates(run, title, gradients, photos, names=None):
+    """The table, and for each method in it the share of photos on which the ViT was fooled."""
+    model, x, y = load(run, "timm/resnet18.a1_in1k", run.count(photos))
+    methods, peers = _methods(gradients), _peers(model.requires_grad_(False), gradients)
+    victims = _victims()
+
+    def right(images):
+        answers = [torch.cat([predict(v, batch) for batch in images.split(BATCH)]) for v in victims]
+        return torch.stack(answers) == y
+
+    def examples(name, start):
+        batch = (x[start : start + BATCH], y[start : start + BATCH])
+        if name in methods:
+            case = (model, *batch, feint.Linf(EPS), methods[name]())
+            return feint.transfer.craft(*case, seed=start).adversarial
+        torch.manual_seed(start)
+        np.random.seed(start)
+        return peers[name]()(*batch).detach()
+
+    before, on_the_vit = right(x), {}
+    table = Table(
+        title,
+        f"{gradients} gradients, {len(x)} photos",
+        *("ResNet-50 fooled", "ViT-B fooled", f"Left, of {before.sum()}", "Seconds"),
+    )
+    for name in names or [*methods, *peers]:
+        if run.only not in name:
+            continue
+        batches = [timed(examples, name, start) for start in range(0, len(x), BATCH)]
+        found = torch.cat([batch for batch, _ in batches])
+        if (found - x).abs().max() > EPS + 1e-6 or found.min() < 0 or found.max() > 1:
+            raise RuntimeError(f"The examples of {name} are outside the threat.")
+        left = (right(found) & before).sum(1)
+        resnet, on_the_vit[name] = (1 - left / before.sum(1)).tolist()
+        table.add(
+            *(name, f"{resnet:.0%}", f"{on_the_vit[name]:.0%}", int(left.sum())),
+            f"{sum(seconds for _, seconds in batches):.1f}",
+        )
+    return table, on_the_vit
 
 
-def right(options, name, gradients, photos):
-    """Whether each victim labels each photo's example correctly, shaped (photos, victims)."""
-    model, every_x, every_y = surrogate(options.folder, options.device)
-    parts = []
-    for start in range(0, photos, CHUNK):
-        file = CACHE / "transfer" / f"{name} {gradients} {start}.json"
-        if not file.exists():
-            x, y = every_x[start : start + CHUNK], every_y[start : start + CHUNK]
-            found = examples(name, gradients, model.requires_grad_(False), x, y, start)
-            assert (found - x).abs().max() <= EPS + 1e-6 and 0 <= found.min() <= found.max() <= 1
-            with torch.no_grad():
-                answers = [v(found).argmax(1) == y for v in victims(options.folder, options.device)]
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(json.dumps(torch.stack(answers, 1).tolist()))
-        parts += json.loads(file.read_text())
-    return np.array(parts)
+def transfer(run):
+    table, rates = _rates(run, "transfer", 10, 25, SHORT_LIST)
+    if len(rates) == len(SHORT_LIST):
+        best = max(rate for name, rate in rates.items() if name not in _methods(10))
+        table.headline = (
+            f"With 10 gradients a photo, a ViT-B is fooled {rates[DEFAULT]:.0%} of the time. The "
+            f"best peer reaches {best:.0%}"
+        )
+    yield table
 
 
-def row(options, name, gradients, photos):
-    before = right(options, "clean", 0, photos)
-    left = (right(options, name, gradients, photos) & before).sum(0)
-    rates = " | ".join(f"{share:.0%}" for share in 1 - left / before.sum(0))
-    return f"| {name} | {gradients} | {photos} | {rates} | {left.sum()} of {before.sum()} |"
+def transfer_long(run):
+    yield _rates(run, "transfer by every method", 10, 50)[0]
+    yield _rates(run, "transfer at 200 gradients", 200, 30, LONG_LIST)[0]
 
 
-if __name__ == "__main__":
-    arguments = parser(__doc__)
-    arguments.add_argument("--gradients", type=int, default=10, help="a photo; a multiple of 10")
-    arguments.add_argument("--photos", type=int, default=50, help="a multiple of 5")
-    options = arguments.parse_args()
-    print(machine(options.device))
-    print("| Method | Gradients | Photos | ResNet-50 fooled | ViT-B fooled | Left unfooled |")
-    network = surrogate(options.folder, options.device)[0]
-    for name in [*methods(options.gradients), *peers(network, options.gradients)]:
-        if options.only in name:
-            print(row(options, name, options.gradients, options.photos), flush=True)
+def substitute(run):
+    model, x, y = load(run, "mnist_smallcnn_standard", 3000)
+    oracle, unseen, count = partial(predict, model), x[1000:], run.count(500)
+    table = Table(
+        "substitute", "Seed", "Agreement", "Fooled by the default", "By FGSM", "Training, s"
+    )
+    rows = []
+    for seed in range(run.seeds):
+        known = x[150 * seed : 150 * seed + 150]
+        learnt = feint.transfer.substitute(oracle, known, run.count(6400, least=300), seed=seed)
+        rows.append([(predict(learnt.model, unseen) == oracle(unseen)).float().mean().item()])
+        case = (learnt, unseen[:count], y[1000:][:count], feint.Linf(0.3))
+        for method in (None, attacks.FGSM()):
+            rows[-1].append(feint.transfer.craft(*case, method, victim=oracle).transfer_rate)
+        table.add(seed, *(f"{share:.1%}" for share in rows[-1]), f"{learnt.cost.seconds:.0f}")
+    table.add("Mean", *(f"{share:.1%}" for share in np.mean(rows, 0)))
+    yield table

@@ -1,0 +1,1 @@
+"""Feint beside its peers: python -m benchmarks TOPIC --folder FOLDER. See docs/benchmarks.md."""
