@@ -62,6 +62,10 @@ def exported(net, size, **options):
     return torch.export.export(viewing, (X[:size],), **options).module()
 
 
+def closure(module):
+    return lambda x: module(x)
+
+
 Heads = namedtuple("Heads", ["features", "logits"])
 Output = dataclasses.make_dataclass("Output", ["loss", "prediction"])
 
@@ -79,7 +83,8 @@ KINDS = {
         net, 2, dynamic_shapes=({0: torch.export.Dim("batch", max=5)},)
     ),
     "exported program": lambda net: torch.export.export(net, (X[:3],)),
-    "exported in a closure": lambda net: (lambda inner: lambda x: inner(x))(exported(net, 3)),
+    "exported in a closure": lambda net: closure(exported(net, 3)),
+    "exported for 4 in a closure": lambda net: closure(exported(net, 4)),
     "list": lambda net: lambda x: [net(x), x],
     "list of rows": lambda net: lambda x: list(net(x)),
     "dict": lambda net: lambda x: {"map": x.view(-1, 2, 3), "out": net(x)},

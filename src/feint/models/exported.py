@@ -35,10 +35,10 @@ def fixed_batch(modules: Iterable[nn.Module]) -> int | None:
 
 
 def within_limits(modules: Iterable[nn.Module], size: int) -> int:
-    """The batch size, or the largest below it that all these modules were exported for."""
+    """The batch size, or less if one of these modules has a free batch with an upper limit."""
     for own in _batch_sizes(modules):
-        most = own if isinstance(own, int) else own.node.shape_env.bound_sympy(own.node.expr).upper
-        size = int(most) if most < size else size
+        if not isinstance(own, int):
+            size = int(min(size, own.node.shape_env.bound_sympy(own.node.expr).upper))
     return size
 
 

@@ -41,7 +41,7 @@ class Features(Network):
 
     def _learn_to_read(self, first: FirstCall, points: Tensor, labels: Expected) -> Answer:
         self.output_format = _Flattened(probabilities=False, columns=0)
-        found = [self.output_format.scores(first.output, first.count).to(self.device)]
+        found = [self._read(first.output, first.count, None)[0]]
         self.output_format.columns = found[0].shape[1]
         return self._answer(*self._with_the_rest(found, points, self._own_scores))
 

@@ -64,7 +64,7 @@ def first_call(likeliest: Caller, points: Tensor, modules: Modules, may_repeat: 
     for batched in _batchings(likeliest, modules, errors):
         for caller in _typings(batched, modules, errors):
             try:
-                return _watched(caller, points[: caller.batch])
+                first = _watched(caller, points[: caller.batch])
             except _OneRow as error:
                 errors.append(error)
                 if not may_repeat:
@@ -77,6 +77,10 @@ def first_call(likeliest: Caller, points: Tensor, modules: Modules, may_repeat: 
                 if is_out_of_memory(error):
                     raise
                 errors.append(error)
+            else:
+                if first.count == fixed_batch(modules):  # It may have fitted by luck.
+                    return replace(first, caller=replace(first.caller, batch=first.count))
+                return first
     raise _explained(errors, likeliest)
 
 
@@ -105,13 +109,14 @@ def _is_one_row(output: Any, count: int) -> bool:
 
 
 def _batchings(caller: Caller, modules: Modules, errors: list[Exception]) -> Iterator[Caller]:
-    """Any batch; the one that it was exported with; a batch of one; a bare sample."""
-    known = fixed_batch(modules)
-    yield replace(caller, batch=known)
-    # A function shows its modules only by running them.
-    if known is None and (known := fixed_batch(modules)):
+    """The batch that it was exported with; any batch; a batch of one; a bare sample."""
+    if known := fixed_batch(modules):
         yield replace(caller, batch=known)
-    if known is None and any(map(_may_be_the_batch, errors)):
+    yield caller
+    # A function shows its modules only by running them.
+    if not known and (known := fixed_batch(modules)):
+        yield replace(caller, batch=known)
+    if any(map(_may_be_the_batch, errors)):
         yield replace(caller, batch=1)
         if not (caller.as_data and caller.inputs.present):
             yield replace(caller, batch=1, batch_axis=False)

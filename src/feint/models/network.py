@@ -72,8 +72,8 @@ class Network(Model):
         self._reentrant: bool | None = None  # It shows only in a gradient's graph.
         few_queries = options.queries is not None and options.queries < _FEW_QUERIES
         wanted_batch = 1 if few_queries else options.batch_size
-        count = len(points)
-        if count == 1 and wanted_batch != 1 and options.queries is None:
+        count, may_repeat = len(points), options.queries is None
+        if count == 1 and wanted_batch != 1 and may_repeat:
             points = points.expand(2, -1)  # Searches will need to know if it takes a batch.
         opening = points[: min(wanted_batch or _FIRST_BATCH, _FIRST_BATCH)]
 
@@ -81,22 +81,14 @@ class Network(Model):
         call.use(likeliest.device)
         self._modules = {id(module): module for module in modules_in(model)}
         with call.eval_mode.borrowing_whatever_runs(self._modules):
-            first = first_call(likeliest, opening, self._modules.values(), options.queries is None)
-        self.is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in self.modules)
-        self._adopt(first)
-        call.use(self.device)
-        fast.keep_freed_memory(self.device)
-
-        size = wanted_batch or fast.fastest_batch(self.device, self._widest, self._weight_count())
-        if first.count < min(len(opening), self.caller.batch or _FIRST_BATCH):
-            size = first.count  # Memory ran out.
-        self._in_free_batches = Batches(size)  # For a copy that is rid of a fixed batch size
-        size = within_limits(self.modules, min(size, self.caller.batch or size))
-        self._in_batches = self._in_query_batches = Batches(size)
-        answer = self._learn_to_read(first, points, labels)
+            first = first_call(likeliest, opening, self._modules.values(), may_repeat)
+            self._adopt(first)
+            ran_out_of_memory = first.count < len(opening[: self.caller.batch])
+            self._size_batches(first.count if ran_out_of_memory else wanted_batch)
+            answer = self._learn_to_read(first, points, labels)
         self.first_answer = Answer(*(part[:count] for part in answer))
         self.forwards = len(points)
-        if isinstance(model, nn.Module) and any(w.is_inference() for w in model.parameters()):
+        if isinstance(model, nn.Module) and any(w.is_inference() for w in self._weights()):
             # Autograd refuses weights that were made under inference_mode.
             self.copies.add_plain(self.caller)
 
@@ -104,6 +96,8 @@ class Network(Model):
         """Takes what the first call showed, and what parts from files say of themselves."""
         self.caller = caller = first.caller
         self.device = caller.device
+        self._call.use(self.device)
+        self.is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in self.modules)
         self.dtype = torch.promote_types(caller.floats, torch.float32)
         if caller.inputs.is_table and self.device.type != "mps":
             self.dtype = torch.float64  # Columns can differ in size by more than float32 spans.
@@ -128,8 +122,13 @@ class Network(Model):
                 if not part.has_gradients:
                     self.offers -= {"gradients"}
 
-    def _weight_count(self) -> int:
-        return sum(weight.numel() for weight in self._weights())
+    def _size_batches(self, size: int | None) -> None:
+        fast.keep_freed_memory(self.device)
+        weights = sum(weight.numel() for weight in self._weights())
+        size = size or fast.fastest_batch(self.device, self._widest, weights)
+        self._in_free_batches = Batches(size)  # For a copy that is rid of a fixed batch size
+        size = within_limits(self.modules, min(size, self.caller.batch or size))
+        self._in_batches = self._in_query_batches = Batches(size)
 
     def _weights(self) -> Iterator[Tensor]:
         for module in self.modules:
@@ -168,8 +167,7 @@ class Network(Model):
     ) -> list[Tensor]:
         if len(found[0]) == len(points):
             return found
-        with self._call.eval_mode.borrowing_whatever_runs(self._modules):
-            rest = self._in_batches(points[len(found[0]) :], run)
+        rest = self._in_batches(points[len(found[0]) :], run)
         return [torch.cat(pair) for pair in zip(found, rest, strict=True)]
 
     @property
@@ -359,7 +357,8 @@ class Network(Model):
 
     def _read(self, output: Any, count: int, watch: Watch | None) -> tuple[Tensor, Tensor | None]:
         """The scores, and what went into the model's last step if that squashes."""
-        scores = self.output_format.scores(output, count).to(self.device)
+        scores = self.output_format.scores(output, count)
+        scores = (scores.float() if self.device.type == "mps" else scores).to(self.device)
         source = watch.ending(output)[1] if watch and "scores" in self.offers else None
         return scores, None if source is None else source.reshape(scores.shape).to(scores)
 
