@@ -254,6 +254,16 @@ def test_a_function_is_fed_on_the_device_of_the_module_that_it_calls(net):
         assert connect(lambda x: net(x), X, call).device.type == "cuda"
 
 
+def test_buffers_on_a_device_are_restored_without_waiting_for_it():
+    with pretend("cuda") as gpu:
+        norm = nn.BatchNorm1d(6).to("cuda")
+        with Call() as call:
+            call.eval_mode.borrow(norm)
+            norm.running_mean += 1
+            gpu.syncs.clear()
+        assert gpu.syncs == [] and norm.running_mean.is_cuda and not norm.running_mean.any()
+
+
 def test_scores_with_nan_give_no_label():
     with Call(Options(outputs="labels")) as call:
         scores = connect(lambda x: x.sqrt(), X[:2] * torch.tensor([[1], [-1]]), call).first_answer[

@@ -77,7 +77,12 @@ def _switch(model: nn.Module, training: bool) -> None:
 def _restore_buffer(layer: nn.Module, name: str, buffer: Tensor, saved: Tensor) -> None:
     if getattr(layer, name) is not buffer:
         setattr(layer, name, buffer)
-    if buffer.layout == torch.strided and not torch.equal(buffer, saved):
+    if buffer.layout != torch.strided:
+        return
+    writable = buffer.is_contiguous() and not (buffer.is_inference() or buffer.is_quantized)
+    if not buffer.is_cpu and writable and buffer.shape == saved.shape:
+        buffer.data.copy_(saved)  # Comparing would wait for the device, once for each buffer.
+    elif not torch.equal(buffer, saved):
         buffer.data = saved
 
 
