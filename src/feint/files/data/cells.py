@@ -24,7 +24,9 @@ _MOST_STRAYS = 5
 _MOST_CODES = 20
 _WITH_UNIT = re.compile(r"[-+]?[$€£¥]? ?[-+]?\d[\d., ]*[%$€£¥]?")
 _DATE = re.compile(r"\d{1,4}([-/. ])(\d\d?|[A-Za-z]{3})\1\d{1,4}($|[ T])")
+_EMPTY = pa.scalar("")  # Made once, since making one costs as much as a short column's cast.
 
+Column = pd.Series | np.ndarray
 Note = Callable[[str, str], None]
 
 
@@ -63,6 +65,11 @@ def decimal_marks(text: str) -> str:
         for pattern, replacement in _SIGNS:
             text = re.sub(pattern, replacement, text)
     return "".join(mark for mark, pattern in NUMBER.items() if pattern.match(text))
+
+
+def are_plain(cells: list[str]) -> bool:
+    """A quick way to tell that all are values, which holds for most columns of numbers."""
+    return all(map(_PLAIN.fullmatch, cells))
 
 
 def is_value(text: str) -> bool:
@@ -110,7 +117,7 @@ def typed(
     known: Iterable[Any] | None,
     where: Callable[[int], str],
     note: Note,
-) -> pd.Series:
+) -> Column:
     """The values that a column's cells stand for.
 
     Args:
@@ -121,7 +128,7 @@ def typed(
     """
     categories = [value for value in ([] if known is None else known) if isinstance(value, str)]
     if not categories and mark != "," and (plain := _plain_numbers(cells)) is not None:
-        return pd.Series(plain)
+        return plain
     coded = cells.combine_chunks().dictionary_encode()
     distinct, codes = coded.dictionary, coded.indices.to_numpy()
     if categories:
@@ -145,7 +152,7 @@ def typed(
     assert numbers is not None
     stray = ~(number | missing)
     if not stray.any():
-        return pd.Series(numbers[codes])
+        return numbers[codes]
 
     words = distinct.to_pylist()
     if number[codes].sum() > stray[codes].sum() and not any(map(_is_protected, words)):
@@ -176,11 +183,12 @@ def _spread(distinct: list[Any], codes: np.ndarray) -> pd.Series:
 
 def _plain_numbers(cells: pa.Array | pa.ChunkedArray) -> np.ndarray | None:
     """int64 or correctly rounded float64, if each cell is empty or a number as code writes one."""
+    if pc.any(empty := pc.equal(cells, _EMPTY)).as_py():
+        cells = pc.if_else(empty, "nan", cells)
     try:
-        pc.cast(cells[:64].filter(pc.not_equal(cells[:64], "")), pa.float64())  # fails sooner
-        if pc.any(empty := pc.equal(cells, "")).as_py():
-            cells = pc.if_else(empty, "nan", cells)
-        numbers = np.array(pc.cast(cells, pa.float64()))
+        if len(cells) > 64:
+            cells[:64].cast(pa.float64())  # fails sooner
+        numbers = np.array(cells.cast(pa.float64()).to_numpy())
     except pa.ArrowInvalid:
         return None
     whole = (numbers == numbers.round()).all() and np.abs(numbers).max() < 2.0**63

@@ -5,10 +5,12 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from feint.errors import InputError
 from feint.files.data.cells import (
+    are_plain,
     as_text,
     decimal_marks,
     is_value,
@@ -37,8 +39,8 @@ def first_rows(text: str) -> tuple[str, Rows]:
         return stated[1], [[], *_head(text, stated[1])[1:]]
 
     def evenness(rows: Rows) -> tuple[float, int]:
-        widths = [len(row) for row in rows if filled(row) and not row[0].startswith("#")]
-        stray_quotes = sum('"' in cell for row in rows for cell in row)
+        widths = [len(row) for row in rows if not (is_blank(row) or row[0].startswith("#"))]
+        stray_quotes = sum('"' in cell for row in rows if '"' in "".join(row) for cell in row)
         width = usual_width(rows)
         return (widths.count(width) / max(1, len(widths)), -stray_quotes) if width > 1 else (-1, 0)
 
@@ -64,11 +66,15 @@ def _head(text: str, separator: str) -> Rows:
 
 
 def filled(row: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in row)
+    return sum(map(bool, map(str.strip, row)))
+
+
+def is_blank(row: list[str]) -> bool:
+    return not any(map(str.strip, row))
 
 
 def usual_width(rows: Rows) -> int:
-    rows = [row for row in rows if filled(row)]
+    rows = [row for row in rows if not is_blank(row)]
     uncommented = [row for row in rows if not row[0].startswith("#")] or rows
     widths = Counter(len(row) for row in reversed(uncommented))
     return widths.most_common(1)[0][0] if widths else 0
@@ -84,7 +90,7 @@ def find_header(
         header: Whether there is one, if the user has said.
     """
     width = usual_width(rows)
-    places = [place for place, row in enumerate(rows) if filled(row)]
+    places = [place for place, row in enumerate(rows) if not is_blank(row)]
     while len(places) > 1 and _is_title(rows, places[0], width):
         places.pop(0)
     if header is False:
@@ -99,6 +105,7 @@ def find_header(
         cells = [row[at] for at in numeric if at < len(row)]
         return 0 if any(map(is_value, cells)) else sum(map(is_word, cells))
 
+    @cache
     def likeness(place: int) -> tuple[int, int]:
         names = {name_key(as_text(cell)) for cell in rows[place] if is_word(cell)}
         return len(names & known), filled(rows[place])
@@ -111,7 +118,7 @@ def find_header(
     # Group names may stand above the header, and units below it.
     count = 1
     for place in places[1:3]:
-        better = likeness(place)[0] > max(1, likeness(places[0])[0]) and not header
+        better = not header and likeness(place)[0] > max(1, likeness(places[0])[0])
         if not (better or words(rows[place]) > 1 or 0 < words(rows[place]) == filled(rows[place])):
             break
         count += 1
@@ -124,13 +131,15 @@ def _is_title(rows: Rows, place: int, width: int) -> bool:
         return True
     if any(map(is_value, row[:1])) or width < 2:
         return False
-    apart = not filled(rows[place + 1])
+    apart = is_blank(rows[place + 1])
     if filled(row) == 1:
         return bool(row[0].strip()) and (width > 2 or len(row) == 1 or apart)
-    return filled(row) == 2 and width > 3 and not filled(row[2:])
+    return filled(row) == 2 and width > 3 and is_blank(row[2:])
 
 
 def _mostly_values(cells: list[str]) -> bool:
+    if cells and are_plain(cells):
+        return True
     values = sum(map(is_value, cells))
     return values > 0 and (values == len(cells) or values >= sum(map(is_word, cells)))
 
@@ -160,11 +169,13 @@ def decimal_mark(path: Path, rows: Rows, separator: str) -> str | None:
     """The mark that the numbers in these rows show, or `None` if they show neither."""
     # A cell for each pair of the marks that it allows, and whether it holds a comma.
     shown: dict[tuple[str, bool], str] = {}
-    for cells in zip(*(row for row in rows if filled(row)), strict=False):
+    for cells in zip(*(row for row in rows if not is_blank(row)), strict=False):
         marked = [cell for cell in cells if "," in cell or "." in cell]
         if marked and _mostly_values(list(cells[:_LEAST_ROWS])):
             for cell in marked:
                 shown.setdefault((decimal_marks(cell), "," in cell), cell)
+        if separator == "," and (".", False) in shown:  # No further column can change that.
+            break
     point = shown.get((".", False)) or shown.get((".", True))
     comma = shown.get((",", True)) or shown.get((",", False))
     if point and (not comma or separator == ","):

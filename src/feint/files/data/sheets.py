@@ -18,7 +18,7 @@ import pyarrow.csv
 
 from feint.errors import InputError
 from feint.files.data import heading, limits
-from feint.files.data.cells import LABEL_NAMES, Note, as_text, name_key, typed
+from feint.files.data.cells import LABEL_NAMES, Column, Note, as_text, name_key, typed
 from feint.files.data.records import Request
 from feint.threats.tabular.frames import listing
 
@@ -39,7 +39,7 @@ class Sheet(ABC):
     rows: np.ndarray
 
     @abstractmethod
-    def column(self, place: int, known: Any = None, note: Note | None = None) -> pd.Series:
+    def column(self, place: int, known: Any = None, note: Note | None = None) -> Column:
         """A column's values. `known` are the model's categories, and `note` takes findings."""
 
     @abstractmethod
@@ -116,7 +116,7 @@ class ParquetSheet(Sheet):
             self._frame = table.cast(schema).to_pandas().reset_index(drop=True)
         self.names, self.rows = list(self._frame.columns), np.arange(1, len(self._frame) + 1)
 
-    def column(self, place: int, known: Any = None, note: Note | None = None) -> pd.Series:
+    def column(self, place: int, known: Any = None, note: Note | None = None) -> Column:
         series = self._frame.iloc[:, place]
         if pd.api.types.infer_dtype(series) == "decimal":
             return series.astype(float)
@@ -166,7 +166,7 @@ class TextSheet(Sheet):
         while len(self.names) > 1 and self._is_padding(len(self.names) - 1):
             self.names.pop()
 
-    def column(self, place: int, known: Any = None, note: Note | None = None) -> pd.Series:
+    def column(self, place: int, known: Any = None, note: Note | None = None) -> Column:
         def about(code: str, rest: str) -> None:
             if note is not None:
                 note(code, f"Column {self.names[place]!r} {rest}")

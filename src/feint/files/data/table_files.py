@@ -152,7 +152,7 @@ def _guess_label(sheet: Sheet, spare: list[int], by_name: bool, request: Request
 
 def _holds_classes(sheet: Sheet, place: int, spec: ModelSpec) -> bool:
     try:
-        found = sheet.column(place, spec.classes).dropna().unique().tolist()
+        found = pd.Series(sheet.column(place, spec.classes)).dropna().unique().tolist()
         Matching(found, spec, "")
     except InputError:
         return False

@@ -96,7 +96,7 @@ def _write_table(folder: Path, data: Data, x: pd.DataFrame, y: np.ndarray) -> li
     table = pd.concat([table, pd.Series(y, name=name)][:: -1 if first else 1], axis=1)
     paths = [folder / "examples.csv"]
     _write_csv(paths[0], table)
-    if not all(_survives_csv(column) for _, column in x.items()):
+    if not _survives_csv(x):
         paths.append(folder / "examples.parquet")
         with paths[1].open("xb") as file:
             table.set_axis(list(map(str, table.columns)), axis=1).to_parquet(file)
@@ -120,10 +120,10 @@ def _rivals(x: pd.DataFrame) -> bool:
     return any(name_key(name) in LABEL_NAMES for name in x.columns)
 
 
-def _survives_csv(column: pd.Series) -> bool:
-    if column.dtype in (np.float64, np.int64, bool):
-        return True
-    return pd.api.types.infer_dtype(column) in ("string", "boolean", "empty")
+def _survives_csv(x: pd.DataFrame) -> bool:
+    others = (at for at, dtype in enumerate(x.dtypes) if dtype not in (np.float64, np.int64, bool))
+    kinds = {pd.api.types.infer_dtype(x.iloc[:, at]) for at in others}
+    return kinds <= {"string", "boolean", "empty"}
 
 
 def _write_csv(path: Path, table: pd.DataFrame) -> None:
