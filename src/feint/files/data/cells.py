@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ _WITH_UNIT = re.compile(r"[-+]?[$€£¥]? ?[-+]?\d[\d., ]*[%$€£¥]?")
 _DATE = re.compile(r"\d{1,4}([-/. ])(\d\d?|[A-Za-z]{3})\1\d{1,4}($|[ T])")
 _EMPTY = pa.scalar("")  # Made once, since making one costs as much as a short column's cast.
 
-Column = pd.Series | np.ndarray
+Column: TypeAlias = pd.Series | np.ndarray
 Note = Callable[[str, str], None]
 
 
