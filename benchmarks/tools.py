@@ -156,7 +156,10 @@ def onnx(run):
 def _python(*arguments):
     """The seconds of a new Python process."""
     command = [sys.executable, *map(str, arguments)]
-    return timed(subprocess.run, command, stdout=subprocess.DEVNULL, check=True)[1]
+    done, seconds = timed(subprocess.run, command, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return seconds
 
 
 def command(run):

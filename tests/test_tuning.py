@@ -45,7 +45,7 @@ def test_a_tuned_copy_has_the_same_gradient(geometry):
     fast.fold_batch_norms(tuned, x)
     fast.activate_in_place(tuned)
     fast.use_channels_last(tuned)
-    fast.speed_up_first_layers(tuned)
+    fast.use_faster_kernels(tuned)
     assert isinstance(tuned[1], nn.Identity)
     assert torch.allclose(tuned(x), model(x)) and torch.allclose(
         gradient(tuned, x), gradient(model, x)
@@ -89,7 +89,7 @@ def test_only_layers_that_would_compute_the_same_are_replaced():
     hooked.register_forward_hook(lambda layer, inputs, output: 2 * output)
     others = [{"dilation": 2}, {"groups": 3}, {"padding": "same"}, {"padding_mode": "reflect"}]
     model = nn.Sequential(nn.Conv2d(3, 3, 3), hooked, *(nn.Conv2d(3, 3, 3, **o) for o in others))
-    fast.speed_up_first_layers(model.requires_grad_(False))
+    fast.use_faster_kernels(model.requires_grad_(False))
     assert [type(layer) for layer in model] == [ThinConv2d] + 5 * [nn.Conv2d]
 
 

@@ -64,11 +64,12 @@ class Copies:
             error_of: How far a copy's logits are from the model's, as a share of their spread.
             fold: Merges a copy's batch norms into the layers before them.
         """
-        layout, first = fast.use_channels_last, fast.speed_up_first_layers
+        layout, kernels = fast.use_channels_last, fast.use_faster_kernels
+        chains = (fast.activate_in_place, fast.flatten_channels_last)
         recipes: dict[str, list[Change]] = {
-            "folded and channels-last": [fold, fast.activate_in_place, layout, first],
-            "folded": [fold, first],
-            "channels-last": [layout, first],
+            "folded and channels-last": [fold, *chains, layout, kernels],
+            "folded": [fold, kernels],
+            "channels-last": [layout, kernels],
             "plain": [],
         }
         full = None

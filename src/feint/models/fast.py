@@ -159,7 +159,8 @@ class _FlattenChannelsLast(nn.Module):
         return images.permute(0, 2, 3, 1).flatten(1)
 
 
-def speed_up_first_layers(model: nn.Module) -> None:
+def use_faster_kernels(model: nn.Module) -> None:
+    """Comes last among the changes, since the new layers derive state from their weights."""
     for parent in list(model.modules()):
         for name, layer in parent.named_children():
             if (faster := faster_layer(layer)) is not layer:
