@@ -22,6 +22,7 @@ from torch import nn
 
 import feint
 from feint.cli import main
+from feint.cli.options import SharedOptions
 from feint.files.data import open_data
 from feint.threats import space
 
@@ -213,6 +214,14 @@ def test_words_in_the_data_are_never_taken_for_options(run):
     Path("odd.csv").write_text("a,b,c,label\n1,2,3,`size=`\n4,5,6,0\n")
     error = run("evaluate filter.json odd.csv")[2]
     assert "'`size=`'" in error and "--size" not in error and "--label" in error
+
+
+def test_only_the_command_spells_flags():
+    source = Path(feint.__file__).parent
+    flags = {"--" + name.replace("_", "-") for name in SharedOptions.__dataclass_fields__}
+    for path in set(source.rglob("*.py")) - set(source.glob("cli/*.py")):
+        code = re.sub('(?s)""".*?"""', "", path.read_text("utf-8"))
+        assert not flags.intersection(re.findall("--[a-z-]+", code)), path
 
 
 def test_nothing_is_overwritten_unasked(run, tmp_path):

@@ -16,18 +16,6 @@ from feint.core.redaction import redacted
 from feint.core.terminal import printable
 from feint.errors import InputError
 
-_HINTS = {
-    "classes=": "--classes",
-    "classes names": "--classes, or folders named by class number",
-    "Columns.of(training_data)": "--reference FILE",
-    "Columns.of(.": "--columns FILE or --drop",
-    "Columns.of(x": "--columns FILE or --drop",
-    "domain=(": "--domain LOW,HIGH",
-    "feint.normalized": "--mean and --std",
-    "outputs=": "--outputs",
-    "size=": "--size",
-}
-
 app = new_app(
     """Shows how your own classifier fails under attack.
 
@@ -62,14 +50,6 @@ def _options(
     pass
 
 
-def _in_options(message: str) -> str:
-    """The message, with the command's own way to do what it advises in Python."""
-    hints = [hint for words, hint in _HINTS.items() if words in message]
-    return " ".join(
-        [message, *(["On the command line, use", "; ".join(hints) + "."] if hints else [])]
-    )
-
-
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
 
@@ -84,8 +64,7 @@ def main(arguments: list[str] | None = None) -> None:
             warnings.showwarning = warn  # type: ignore[assignment]
             app(arguments, prog_name="feint", obj=["feint", *arguments])
     except InputError as error:
-        message = shareable(printable(error.worded(as_flag)))
-        tell(f"Error: {message if error.cure else _in_options(message)}")
+        tell(f"Error: {shareable(printable(error.worded(as_flag)))}")
         sys.exit(BAD_INPUT)
     except Exception as error:
         for part in traceback.format_exception(error):

@@ -41,7 +41,7 @@ _OTHER_FLAGS = {
     "domain=feint.Columns.of(x)": "--domain columns",
     "domain=feint.Columns.of(training_data)": "--reference FILE",
     "domain=feint.Columns.of(": "--columns FILE",
-    "feint.Columns.of(..., frozen=": "--drop, or frozen in --columns FILE",
+    "feint.Columns.of(..., frozen=": "--columns FILE or --drop",
     "feint.Columns.of(": "--columns FILE",
     "feint.normalized(model, 0, 1 / 255)": "--std 1/255",
     "feint.normalized(model, 0, 1)": "--std 1",
