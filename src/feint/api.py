@@ -1,17 +1,14 @@
 """The public calls."""
 
 import os
-import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from feint.core import checks
-from feint.core.locking import synchronized
-from feint.core.options import Options
-from feint.errors import FeintWarning
-from feint.evaluation import findings, jobs
-from feint.evaluation.engine import EFFORTS
+from feint.core.call import synchronized
+from feint.core.options import EVERY, Options
+from feint.evaluation import jobs
+from feint.evaluation.effort import EFFORTS
 from feint.evaluation.run import Run
 from feint.evaluation.widening import widened
 from feint.files.datasets import is_dataset, read_dataset
@@ -19,7 +16,7 @@ from feint.models.connect import recognise
 from feint.report.report import Report
 from feint.search.result import Result
 from feint.search.search import Attack
-from feint.threats.norms import Threat
+from feint.threats.space import Threat
 
 
 @synchronized
@@ -59,7 +56,7 @@ def evaluate(
     run = _run(model, x, y, threat, options)
     more = also if isinstance(also, Sequence) else [also]
     result = run.complete(jobs.default_search(run.space.threat, effort, more, harmful))
-    return Report(replace(result, settings=result.settings | {"effort": effort}))
+    return Report(result.annotated(effort=effort))
 
 
 @synchronized
@@ -79,9 +76,7 @@ def attack(
     if method is None:
         return run.complete(jobs.default_search(threat, "standard"))
     result = run.complete(jobs.named_attack(method, threat))
-    useless = findings.USELESS_FOR_METHOD.format(method=result.settings["method"])
-    if useless in result.findings:
-        warnings.warn(useless, FeintWarning, stacklevel=3)
+    jobs.warn_if_without_gradient(result.findings)
     return result
 
 
@@ -102,7 +97,7 @@ def verify(model: Any, x: Any, examples: Any, y: Any, threat: Threat, **options:
 
 
 def _run(model: Any, x: Any, y: Any, threat: Any, given: dict[str, Any]) -> Run:
-    options, findings = Options.of(given, main_call=True), []
+    options, findings = Options.of(given, EVERY), []
     if threat is None and isinstance(y, Threat):
         y, threat = None, y
     if isinstance(model, str | os.PathLike):

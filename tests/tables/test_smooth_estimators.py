@@ -23,6 +23,7 @@ from table_cases import (
 
 import feint
 from feint import attacks
+from feint.search.oracle import Backward, Query
 
 SMOOTH = {
     "logistic": lambda: LogisticRegression(),
@@ -40,8 +41,8 @@ class Slopes:
     def run(self, search):
         rows = search.open_rows()
         points = search.region.origin[rows]
-        self.logits, _, self.slopes = search.differentiate(
-            rows, points, lambda z, _: z[:, 1] - z[:, 0]
+        self.logits, _, self.slopes = search.oracle.gradient(
+            Query(rows, points), lambda z, _: z[:, 1] - z[:, 0], search.goal[rows], Backward()
         )
 
 

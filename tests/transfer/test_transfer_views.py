@@ -8,7 +8,7 @@ from torch.nn import functional
 
 import feint
 from feint import attacks, transfer
-from feint.attacks.pictures import Layout, _grid, blurred, resized_and_padded
+from feint.attacks.transforms import _grid, blurred, resized_and_padded
 
 
 def draws(*shape, seed=0):
@@ -144,12 +144,6 @@ def test_the_fast_grid_resizing_and_blur_agree_with_pytorch():
     kernel = (-(torch.arange(-3.0, 4) ** 2) / 2).exp().double()
     kernel = (kernel.outer(kernel) / kernel.sum() ** 2)[None, None]
     assert torch.allclose(blurred(pictures, 1), functional.conv2d(pictures, kernel, padding=3))
-
-
-def test_a_layout_goes_there_and_back():
-    x, layout = draws(2, 4, 5, 3), Layout.of((4, 5, 3), 2)
-    assert torch.equal(layout.pictures(x.flatten(1)), x.permute(0, 3, 1, 2))
-    assert torch.equal(layout.rows(x.permute(0, 3, 1, 2)), x.flatten(1))
 
 
 def test_the_default_treats_channels_last_as_channels_first():

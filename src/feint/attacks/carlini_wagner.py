@@ -14,11 +14,11 @@ from torch.nn import functional
 
 from feint.attacks.descent import Descent
 from feint.attacks.gradients import Backprop
-from feint.attacks.minimal_steps import adam
+from feint.attacks.steps import AdamState
 from feint.core import checks
 from feint.search.goal import Goal
+from feint.search.iterate import Iterate, StatefulStep, may_have_any
 from feint.search.search import Method, Search
-from feint.search.state import Walk
 from feint.threats.balls import L0Ball
 
 OBJECTIVES = ("margin", "probability_margin", "softplus", "probability")
@@ -60,7 +60,7 @@ class CarliniWagner(Method):
     abort_early: bool = True
 
     norms = ("L2", "Linf", "L0")
-    minimal = True
+    needs_eps = False
 
     def __post_init__(self) -> None:
         checks.integer("steps", 1 if self.steps is None else self.steps)
@@ -71,9 +71,11 @@ class CarliniWagner(Method):
             if getattr(self, name) is not None:
                 checks.positive(name, getattr(self, name))
 
-    def run(self, search: Search) -> None:
-        step = {2: _L2Series, math.inf: _LinfSeries, 0: _L0Series}[search.region.ball.p](self)
-        Descent(
+    def run(self, search: Search) -> Tensor:
+        step = {2: _L2Series, math.inf: _LinfSeries, 0: _L0Series}[search.region.ball.p](
+            self, bounded=bool((search.domain.high - search.domain.low).isfinite().all())
+        )
+        return Descent(
             self.loss,
             Backprop(),
             step,
@@ -99,163 +101,174 @@ class CarliniWagner(Method):
         )
 
 
-class _Series:
+@dataclass
+class _SeriesState:
+    """Where each sample stands in its series.
+
+    Attributes:
+        w: d = middle + half tanh(w), and `stretch` is d's derivative by w.
+        count: The steps of the present run.
+        least, checked: Its least total so far, and at the last check for progress.
+        fails, works, met, runs: Under L2: the bracket around c, whether the present run has met
+            the goal, and how many runs are over.
+        tau: Under Linf.
+    """
+
+    adam: AdamState
+    w: Tensor
+    first_w: Tensor
+    middle: Tensor
+    half: Tensor
+    stretch: Tensor
+    c: Tensor
+    count: Tensor
+    least: Tensor
+    checked: Tensor
+    fails: Tensor
+    works: Tensor
+    met: Tensor
+    runs: Tensor
+    tau: Tensor
+
+
+class _Series(StatefulStep[_SeriesState]):
     """The step rule: Adam in w, with a run's end and the next run's set-up left to each norm.
 
-    Per lane, memory holds `w`, `c`, and `count`, the steps of the current run.
+    Args:
+        bounded: Whether the domain is a box, which tanh needs. If not, d is linear in w.
     """
 
     run_length, rate, first_c, most_runs = 1000, 0.01, 1e-3, 1000
 
-    def __init__(self, settings: CarliniWagner) -> None:
-        self.settings = settings
+    def __init__(self, settings: CarliniWagner, bounded: bool) -> None:
+        self.settings, self._bounded = settings, bounded
         self.run_length = settings.steps or self.run_length
         self.rate = settings.step_size or self.rate
         self.first_c = settings.c or self.first_c
 
-    def begin(self, walk: Walk) -> None:
-        """Adds to memory what the series needs."""
-
-    def distance(self, walk: Walk) -> tuple[Tensor, Tensor]:
+    def distance(self, state: _SeriesState, at: Iterate) -> tuple[Tensor, Tensor]:
         """The distance term, as a column, and its gradient."""
-        return walk.delta.square().sum(1, keepdim=True), 2 * walk.delta
+        return at.delta.square().sum(1, keepdim=True), 2 * at.delta
 
-    def is_success(self, walk: Walk, met: Tensor) -> Tensor:
+    def is_success(self, state: _SeriesState, at: Iterate, met: Tensor) -> Tensor:
         """Whether the run is over because it has what it came for."""
         return met
 
-    def next_run(self, walk: Walk, ended: Tensor, success: Tensor, gradient: Tensor) -> Tensor:
-        """Sets up the next run of the ended lanes. Flags those that have none."""
+    def next_run(self, state: _SeriesState, at: Iterate, ended: Tensor, success: Tensor) -> Tensor:
+        """Sets up the next run where one has ended. Flags the samples that have none."""
         raise NotImplementedError
 
-    def __call__(self, walk: Walk, gradient: Tensor) -> Tensor:
-        memory = walk.memory
-        if not walk.index:
-            self._begin(walk)
-        met = walk.beyond(self.settings.confidence)[:, None]
-        distance, slope = self.distance(walk)
-        slope = slope.addcmul_(gradient, memory["c"]).mul_(memory["stretch"])
-        memory["count"] += 1
-        memory["w"].addcdiv_(*adam(walk, slope, memory["count"]), value=-self.rate)
-
-        success = self.is_success(walk, met)
-        ended = success | self._is_over(memory, distance.addcmul_(memory["c"], walk.loss[:, None]))
-        if ended.any():
-            walk.stop((self.next_run(walk, ended, success, gradient) & ended)[:, 0])
-            lanes = ended.nonzero()[:, 0]
-            for name, value in {
-                "mean": 0,
-                "square": 0,
-                "count": 0,
-                "least": math.inf,
-                "checked": math.inf,
-            }.items():
-                memory[name].index_fill_(0, lanes, value)
-        return self._perturbation(walk)
-
-    def _begin(self, walk: Walk) -> None:
-        region, column = walk.region, torch.zeros_like(walk.delta[:, :1])
-        # tanh needs a box. Features without one get a wide one, and Adam's rate keeps its meaning.
-        bounded = (region.high - region.low).isfinite()
-        self._bounded = bool(bounded.all())
-        half = (
-            (region.high - region.low) / 2
-            if self._bounded
-            else torch.full_like(walk.delta, region.width / 2)
+    def init(self, at: Iterate, gradient: Tensor) -> _SeriesState:
+        region, zero = at.region, torch.zeros_like(at.delta[:, :1])
+        if self._bounded:
+            half = (region.high - region.low) / 2
+            middle = region.low + half
+        else:  # With this scale, Adam's rate keeps its meaning.
+            half, middle = torch.full_like(at.delta, region.width / 2), torch.zeros_like(at.delta)
+        w = (-0.999999 * middle / half).nan_to_num(0).atanh()
+        state = _SeriesState(
+            *(AdamState.at_rest(gradient), w.clone(), w, middle, half, half),
+            c=zero + self.first_c,
+            count=zero,
+            least=zero + math.inf,
+            checked=zero + math.inf,
+            fails=zero,
+            works=zero + math.inf,
+            met=zero > 0,
+            runs=zero,
+            tau=zero + region.width,
         )
-        middle = region.low + half if self._bounded else torch.zeros_like(half)
-        start = (-0.999999 * middle / half).nan_to_num(0).atanh()
-        walk.memory.update(half=half, middle=middle, start=start, w=start.clone())
-        walk.memory.update(c=column + self.first_c, count=column.clone())
-        walk.memory.update(least=column + math.inf, checked=column + math.inf)
-        self.begin(walk)
-        self._perturbation(walk)
+        self._perturbation(state, at)
+        return state
 
-    def _perturbation(self, walk: Walk) -> Tensor:
-        """d for the current w. Its derivative by w is left in memory as `stretch`."""
-        memory = walk.memory
+    def update(self, state: _SeriesState, at: Iterate, gradient: Tensor) -> Tensor:
+        distance, by_delta = self.distance(state, at)
+        by_w = by_delta.addcmul_(gradient, state.c).mul_(state.stretch)
+        state.count = state.count + 1
+        state.w.addcdiv_(*state.adam.update(by_w, state.count), value=-self.rate)
+
+        success = self.is_success(state, at, at.is_adversarial(self.settings.confidence))
+        ended = success | self._is_over(state, distance.addcmul_(state.c, at.loss[:, None]))
+        if may_have_any(ended):
+            at.stop((self.next_run(state, at, ended, success) & ended)[:, 0])
+            for moment in (state.adam.mean, state.adam.square, state.count):
+                moment.masked_fill_(ended, 0)
+            for total in (state.least, state.checked):
+                total.masked_fill_(ended, math.inf)
+        return self._perturbation(state, at)
+
+    def _perturbation(self, state: _SeriesState, at: Iterate) -> Tensor:
         if not self._bounded:
-            memory["stretch"] = memory["half"]
-            return walk.region.clip(memory["w"] * memory["half"])
-        squashed = memory["w"].tanh()
-        scaled = squashed * memory["half"]
-        memory["stretch"] = torch.addcmul(memory["half"], scaled, squashed, value=-1)
-        return scaled.add_(memory["middle"])
+            state.stretch = state.half
+            return at.region.clip(state.w * state.half)
+        squashed = state.w.tanh()
+        scaled = squashed * state.half
+        state.stretch = torch.addcmul(state.half, scaled, squashed, value=-1)
+        return scaled.add_(state.middle)
 
-    def _is_over(self, memory: dict[str, Tensor], total: Tensor) -> Tensor:
-        over = memory["count"] >= self.run_length
+    def _is_over(self, state: _SeriesState, total: Tensor) -> Tensor:
+        over = state.count >= self.run_length
         if not self.settings.abort_early:
             return over
-        memory["least"] = least = memory["least"].fmin(total)
-        due = memory["count"] % math.ceil(self.run_length / _CHECKS_PER_RUN) == 0
-        stalled = due & ~(least < memory["checked"] - 1e-4 * least.abs())
-        memory["checked"] = least.where(due, memory["checked"])
+        state.least = state.least.fmin(total)
+        due = state.count % math.ceil(self.run_length / _CHECKS_PER_RUN) == 0
+        stalled = due & ~(state.least < state.checked - 1e-4 * state.least.abs())
+        state.checked = state.least.where(due, state.checked)
         return over | stalled
 
 
 class _L2Series(_Series):
     run_length = 10_000
 
-    def begin(self, walk: Walk) -> None:
-        c = walk.memory["c"]
-        walk.memory.update(fails=0 * c, works=c + math.inf, runs=0 * c, met=c < 0)
-
     @property
     def most_runs(self) -> int:  # type: ignore[override]
         return self.settings.rounds
 
-    def is_success(self, walk: Walk, met: Tensor) -> Tensor:
-        walk.memory["met"] |= met
+    def is_success(self, state: _SeriesState, at: Iterate, met: Tensor) -> Tensor:
+        state.met |= met
         return torch.zeros_like(met)
 
-    def next_run(self, walk: Walk, ended: Tensor, success: Tensor, gradient: Tensor) -> Tensor:
-        memory = walk.memory
-        c, met = memory["c"], memory["met"]
-        works, fails = c.where(ended & met, memory["works"]), c.where(ended & ~met, memory["fails"])
-        following = torch.where(works.isinf(), 10 * c, (works + fails) / 2)
-        memory.update(works=works, fails=fails, c=following.where(ended, c), met=met & ~ended)
-        memory.update(runs=memory["runs"] + ended, w=memory["start"].where(ended, memory["w"]))
-        return memory["runs"] >= self.settings.rounds
+    def next_run(self, state: _SeriesState, at: Iterate, ended: Tensor, success: Tensor) -> Tensor:
+        state.works = state.c.where(ended & state.met, state.works)
+        state.fails = state.c.where(ended & ~state.met, state.fails)
+        following = torch.where(state.works.isinf(), 10 * state.c, (state.works + state.fails) / 2)
+        state.c, state.met = following.where(ended, state.c), state.met & ~ended
+        state.runs, state.w = state.runs + ended, state.first_w.where(ended, state.w)
+        return state.runs >= self.settings.rounds
 
 
 class _LinfSeries(_Series):
     rate, first_c, largest_c = 0.005, 1e-5, 20
 
-    def begin(self, walk: Walk) -> None:
-        walk.memory["tau"] = torch.full_like(walk.memory["c"], walk.region.width)
+    def distance(self, state: _SeriesState, at: Iterate) -> tuple[Tensor, Tensor]:
+        excess = at.delta.abs().sub_(state.tau).clamp_(min=0)
+        return excess.sum(1, keepdim=True), excess.sign().copysign_(at.delta)
 
-    def distance(self, walk: Walk) -> tuple[Tensor, Tensor]:
-        excess = walk.delta.abs().sub_(walk.memory["tau"]).clamp_(min=0)
-        return excess.sum(1, keepdim=True), excess.sign().copysign_(walk.delta)
-
-    def is_success(self, walk: Walk, met: Tensor) -> Tensor:
+    def is_success(self, state: _SeriesState, at: Iterate, met: Tensor) -> Tensor:
         # The penalty lets entries hover just above tau.
-        return met & (walk.region.ball.size(walk.delta)[:, None] <= 1.05 * walk.memory["tau"])
+        return met & (at.region.ball.size(at.delta)[:, None] <= 1.05 * state.tau)
 
-    def next_run(self, walk: Walk, ended: Tensor, success: Tensor, gradient: Tensor) -> Tensor:
-        memory = walk.memory
-        tighter = 0.9 * memory["tau"].minimum(walk.region.ball.size(walk.delta)[:, None])
-        memory["tau"] = tighter.where(success, memory["tau"])
-        memory["c"] = (2 * memory["c"]).where(ended & ~success, memory["c"])
-        return (memory["c"] > max(self.largest_c, self.first_c)) | (
-            memory["tau"] < 1e-5 * walk.region.width
-        )
+    def next_run(self, state: _SeriesState, at: Iterate, ended: Tensor, success: Tensor) -> Tensor:
+        tighter = 0.9 * state.tau.minimum(at.region.ball.size(at.delta)[:, None])
+        state.tau = tighter.where(success, state.tau)
+        state.c = (2 * state.c).where(ended & ~success, state.c)
+        return (state.c > max(self.largest_c, self.first_c)) | (state.tau < 1e-5 * at.region.width)
 
 
 class _L0Series(_Series):
     largest_c = 2e6
 
-    def next_run(self, walk: Walk, ended: Tensor, success: Tensor, gradient: Tensor) -> Tensor:
-        memory, ball = walk.memory, walk.region.ball
+    def next_run(self, state: _SeriesState, at: Iterate, ended: Tensor, success: Tensor) -> Tensor:
+        ball = at.region.ball
         assert isinstance(ball, L0Ball)
         # f is flat once the goal is met, so Adam's mean gradient stands in for g.
-        pull = (memory["mean"] / memory["stretch"]).nan_to_num_(0, 0, 0)
-        worth = (walk.delta * (pull - 2 * walk.delta)).abs_()
-        free = ball.size(memory["half"])[:, None]
-        moved = ball.size(walk.delta * (walk.delta.abs() > 1e-4 * walk.region.width))[:, None]
+        mean_gradient = (state.adam.mean / state.stretch).nan_to_num_(0, 0, 0)
+        worth = (at.delta * (mean_gradient - 2 * at.delta)).abs_()
+        free = ball.size(state.half)[:, None]
+        moved = ball.size(at.delta * (at.delta.abs() > 1e-4 * at.region.width))[:, None]
         remaining = (free - (0.3 * free.sqrt()).clamp(min=1).floor()).minimum(moved)
-        kept = ball.keep(torch.ones_like(worth), worth + (memory["half"] > 0), remaining)
-        for name in ("half", "middle"):
-            memory[name] = (memory[name] * kept).where(success, memory[name])
-        memory["c"] = (2 * memory["c"]).where(ended & ~success, memory["c"])
-        return (memory["c"] > max(self.largest_c, self.first_c)) | (success & (remaining < 1))
+        kept = ball.keep(torch.ones_like(worth), worth + (state.half > 0), remaining)
+        state.half = (state.half * kept).where(success, state.half)
+        state.middle = (state.middle * kept).where(success, state.middle)
+        state.c = (2 * state.c).where(ended & ~success, state.c)
+        return (state.c > max(self.largest_c, self.first_c)) | (success & (remaining < 1))

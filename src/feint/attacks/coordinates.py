@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Generator, Tensor
 
-from feint.attacks.crossings import Crossings
+from feint.attacks.boundary_points import BoundaryPoints
 from feint.core import checks
 from feint.search.search import Method, Search
 from feint.threats.balls import L0Ball, noise
@@ -35,81 +35,82 @@ class CoordinateSearch(Method):
 
     needs = "scores"
     norms = tuple(NORMS)
-    minimal = True
+    needs_eps = False
 
     def __post_init__(self) -> None:
         checks.integer("queries", self.queries)
 
-    def run(self, search: Search) -> None:
+    def run(self, search: Search) -> Tensor:
         search.progress.stage(self.name, 0.9)
         if search.judge.block.eps is not None:
-            search.searched[search.open_rows()] |= self.descend(
-                search, search.open_rows()
-            ).isfinite()
-            return
-        crossings = Crossings(search, self.name)
+            rows, covered = search.open_rows(), torch.zeros_like(search.judge.open)
+            covered[rows] = self.descend(search, rows).isfinite() | ~search.budget.starved[rows]
+            return covered
+        boundary = BoundaryPoints(search, self.name)
         with search.budget.at_most(self.queries):
-            crossings.start(donors=2)
-            prune(crossings, self.queries // 10)
-        crossings.finish()
+            boundary.start(neighbours=2)
+            prune(boundary, self.queries // 10)
+        boundary.finish()
         CoordinateSearch(max(1, self.queries * 6 // 10)).descend(search, search.open_rows())
-        prune(crossings := Crossings(search, self.name), self.queries // 4)
-        crossings.finish()
+        prune(boundary := BoundaryPoints(search, self.name), self.queries // 4)
+        return boundary.finish()
 
     def descend(self, search: Search, rows: Tensor) -> Tensor:
         """Gives each row's least margin. Without eps, only rows that have an example take part."""
         judge, minimal = search.judge, search.judge.block.eps is None
-        least = search.closest.new_full((len(search.attempt),), torch.inf)
-        best, margin, jointly = search.attempt.clone(), least.clone(), search.attempt.clone()
-        lanes, spent = rows[judge.clear[rows]] if minimal else rows, 0
+        least = torch.full_like(judge.size, torch.inf)
+        best, jointly = search.attempts.delta.clone(), search.attempts.delta.clone()
+        margin = least.clone()
+        runs, spent = rows[judge.clear[rows]] if minimal else rows, 0
         while spent < self.queries:
-            tries = min(_tries(len(lanes)), self.queries - spent)
-            lanes = lanes[judge.open[lanes] & search.budget.allows(lanes, tries + 2 * judge.draws)]
-            if not len(lanes):
+            tries = min(_tries(len(runs)), self.queries - spent)
+            runs = runs[judge.open[runs] & search.can_afford(runs, tries)]
+            if not len(runs):
                 break
-            region = search.region[lanes]
+            region = search.region[runs]
             if minimal:
-                radius = judge.size[lanes, None] * (1 - 0.5 * 0.04 ** (spent / self.queries))
-                radius = radius if region.ball.p else radius.floor().clamp(min=1)
-                region = search.domain[lanes].within(radius)
-            each = torch.arange(len(lanes), device=rows.device).repeat_interleave(tries)
-            points = _redrawn(region[each], best[lanes[each]], search.generator)
-            points[::tries] = region.project(jointly[lanes])
-            logits = search.query(lanes[each], region.origin[each] + points)
-            margins = search.goal[lanes[each]].margin(logits).nan_to_num(torch.inf).view(-1, tries)
-            points, spent = points.view(len(lanes), tries, -1), spent + tries
+                radius = judge.size[runs, None] * (1 - 0.5 * 0.04 ** (spent / self.queries))
+                radius = radius.floor().clamp(min=1) if region.ball.counts else radius
+                region = search.domain[runs].within(radius)
+            each = torch.arange(len(runs), device=rows.device).repeat_interleave(tries)
+            points = _redrawn(region[each], best[runs[each]], search.generator)
+            points[::tries] = region.project(jointly[runs])
+            margins = search.margins(runs[each], region.origin[each] + points)
+            margins = margins.nan_to_num(torch.inf).view(-1, tries)
+            points, spent = points.view(len(runs), tries, -1), spent + tries
 
             # The last of equals wins, and ties move, or a plateau could never be crossed.
             lowest, place = margins.flip(1).min(1)
-            winner = points[torch.arange(len(lanes), device=rows.device), tries - 1 - place]
-            helped = (margins < margin[lanes, None])[..., None] & (points != best[lanes, None])
+            winner = points[torch.arange(len(runs), device=rows.device), tries - 1 - place]
+            helped = (margins < margin[runs, None])[..., None] & (points != best[runs, None])
             together = (points * helped).sum(1) / helped.sum(1).clamp(min=1)
-            better = lowest <= margin[lanes]
-            best[lanes[better]], margin[lanes[better]] = winner[better], lowest[better]
-            redrawn = _redrawn(region, best[lanes], search.generator)
+            better = lowest <= margin[runs]
+            best[runs[better]], margin[runs[better]] = winner[better], lowest[better]
+            redrawn = _redrawn(region, best[runs], search.generator)
             several = (helped.any(2).sum(1) > 1)[:, None]
-            jointly[lanes] = together.where(helped.any(1), best[lanes]).where(several, redrawn)
-            least[lanes] = least[lanes].minimum(lowest)
-            if len(met := lanes[lowest < 0]):
+            jointly[runs] = together.where(helped.any(1), best[runs]).where(several, redrawn)
+            least[runs] = least[runs].minimum(lowest)
+            if len(met := runs[lowest < 0]):
                 clear = judge.submit(met, winner[lowest < 0], self.name)
                 if minimal:
-                    search.record(met[clear], best[met[clear]], judge.size[met[clear]])
+                    found = met[clear]
+                    search.attempts.note_example(found, best[found], judge.size[found])
                     margin[met], jointly[met] = torch.inf, best[met]
             search.progress.advance(tries / self.queries)
         if not minimal:
-            search.record(rows, search.region[rows].project(best[rows]), margin[rows])
+            search.attempts.note(rows, search.region[rows].project(best[rows]), margin[rows])
         return least[rows]
 
 
-def prune(crossings: Crossings, queries: int) -> None:
-    """On labels alone: takes back part of each crossing, or trades it for a smaller change."""
-    search, spent = crossings.search, 0
-    while spent < queries and len(rows := crossings.rows()):
-        tries = max(1, min(_tries(len(rows)), search.budget.left(rows) - 2 * search.judge.draws))
+def prune(boundary: BoundaryPoints, queries: int) -> None:
+    """On labels alone: takes back part of each point, or trades it for a smaller change."""
+    search, spent = boundary.search, 0
+    while spent < queries and len(rows := boundary.rows()):
+        tries = max(1, min(_tries(len(rows)), search.passes_left(rows)))
         each = rows.repeat_interleave(tries)
-        points = _smaller(crossings.region[each], crossings.delta[each], search.generator)
-        met = crossings.meets(each, points)
-        crossings.keep(each[met], points[met])
+        points = _smaller(boundary.region[each], boundary.delta[each], search.generator)
+        met = boundary.meets(each, points)
+        boundary.keep(each[met], points[met])
         spent += tries
 
 
@@ -155,7 +156,7 @@ def _redrawn(region: Region, delta: Tensor, generator: Generator) -> Tensor:
     """A neighbour of each perturbation, within the region."""
     ball, radius, column = region.ball, region.eps, delta[:, :1]
     far = region.width * _between(1, 1e3, column, generator)
-    values, displaced = _fresh(region, radius if ball.p else far, generator)
+    values, displaced = _fresh(region, far if ball.counts else radius, generator)
     dropped = _some((delta != 0).to(delta), generator) & (noise(column, generator) < 0.25)
     rest = delta * ~(displaced | dropped)
     if isinstance(ball, L0Ball):
@@ -185,16 +186,16 @@ def _smaller(region: Region, delta: Tensor, generator: Generator) -> Tensor:
         redrawn = _redrawn(region.within(radius), delta, generator)
         return region.within(radius).clip(turned.where(luck < 0.5, redrawn))
     lessened = _some((delta != 0).to(delta), generator)
-    cut = cut.where((noise(column, generator) < 0.5) & (ball.p > 0), 1.0)
+    cut = cut.where((noise(column, generator) < 0.5) & (not ball.counts), 1.0)
     rest = delta * (1 - cut * lessened)
-    if ball.p:
+    if not ball.counts:
         saved = (size**ball.p - ball.size(rest)[:, None] ** ball.p).clamp(min=0) ** (1 / ball.p)
         reach = saved * noise(column, generator)
     else:  # A feature that counts already may go as far as it likes.
         reach = region.width * _between(1, 1e3, column, generator)
         rest = region.clip(rest * torch.where(luck > 0.75, 4, 1))
     values, displaced = _fresh(region, reach, generator)
-    if ball.p:
+    if not ball.counts:
         values = values * (reach / ball.size(values)[:, None]).nan_to_num(0, 0).clamp(max=1)
     # Under L1 and L2 a change adds to what is there, so that a feature can grow too.
     traded = region.clip(rest * ~(displaced & (values == 0)) + values)

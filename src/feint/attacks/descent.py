@@ -5,37 +5,28 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
-from feint.attacks.gradients import Backprop, Gradient, ScoresOnly
-from feint.attacks.keeping import AnySuccess, Smallest
-from feint.attacks.objectives import Margin, Objective
-from feint.attacks.steps import Annealed, Step
+from feint.attacks.gradients import Backprop
+from feint.attacks.objectives import Margin
+from feint.attacks.steps import Annealed
 from feint.core import checks
+from feint.core.images import ImageLayout
+from feint.search.driver import drive
+from feint.search.goal import Goal
+from feint.search.iterate import Best, Context, Gradient, Iterate, Start, Step, host_generator_for
+from feint.search.oracle import FunctionOracle, Objective
 from feint.search.search import Method, Search
-from feint.search.state import Walk
-
-Start = Callable[[Walk], Tensor]
-Observer = Callable[[Walk, Tensor], None]
-
-# Lanes run in groups of about this many values. It does not depend on the batch size, so
-# neither do the random numbers that a lane gets.
-_GROUP_VALUES = {"cpu": 2**19, "cuda": 2**25}
-_LEAST_GROUP = 8
+from feint.threats.region import Region
 
 
-def at_input(walk: Walk) -> Tensor:
-    return torch.zeros_like(walk.region.origin)
+def at_input(at: Iterate) -> Tensor:
+    return torch.zeros_like(at.region.origin)
 
 
-def at_random(walk: Walk) -> Tensor:
+def at_random(at: Iterate) -> Tensor:
     """A uniform draw from the ball, projected into the domain."""
-    return walk.region.sample(walk.search.generator)
-
-
-def at_closest(walk: Walk) -> Tensor:
-    """Where the sample's best run so far ended."""
-    return walk.search.attempt[walk.rows]
+    return at.region.sample(at.context.generator)
 
 
 @dataclass(frozen=True)
@@ -51,7 +42,7 @@ class Descent(Method):
         minimal: Ignore eps while descending, and keep the smallest success. `step` must then
             set its own radius, as `Shrinking` does.
         confidence: With `minimal`, by how much in logits a success must be past the boundary.
-        exact_share: The last share of each run that stays in full precision.
+        fp32_share: The last share of each run that stays in full precision.
 
     >>> from feint import attacks
     >>> step = attacks.Momentum(attacks.Annealed(), decay=0.5)
@@ -80,92 +71,107 @@ class Descent(Method):
     def name(self) -> str:
         return self.label
 
-    def run(self, search: Search) -> None:
+    @property
+    def needs_eps(self) -> bool:  # type: ignore[override]
+        return not self.minimal
+
+    @property
+    def passes(self) -> int:
+        return self.gradient.passes
+
+    def run(self, search: Search) -> Tensor:
+        informed = torch.zeros_like(search.judge.open)
         with search.within(None if self.minimal else search.region.radius):
             for restart in range(self.restarts):
                 search.progress.stage(self.name, 1 / (self.restarts - restart))
-                self.descend(search, search.open_rows())
+                informed |= drive(self, search, search.open_rows()).informed
+        return informed
 
-    def descend(
+    def begin(
         self,
-        search: Search,
+        context: Context,
+        region: Region,
+        goal: Goal,
         rows: Tensor,
-        rival: Tensor | None = None,
-        observe: Observer | None = None,
-    ) -> None:
-        """One run for each entry of `rows`. `observe` is shown the logits along the way."""
-        values = _GROUP_VALUES["cpu" if rows.is_cpu else "cuda"]
-        group = max(_LEAST_GROUP, values // search.attempt.shape[1])
-        every_lane = torch.arange(len(rows), device=rows.device)
-        for lanes in every_lane.tensor_split(math.ceil(len(rows) / group) or 1):
-            share = len(lanes) / max(1, len(rows))
-            lanes = lanes[search.judge.open[rows[lanes]]]
-            own = rows[lanes]
-            goal = replace(search.goal[own], rival=None if rival is None else rival[lanes])
-            walk = Walk(search, lanes, own, goal, search.region[own], torch.empty(0), self.steps)
-            if len(lanes):
-                walk.delta = self.start(walk)
-                self._walk(walk, observe, share)
-            search.progress.advance(share * (1 - walk.progress))
+        known_size: Tensor | None = None,
+    ) -> Iterate:
+        """One run for each row of the region, at its start."""
+        if known_size is None:
+            known_size = torch.full_like(region.origin[:, 0], torch.inf)
+        runs = torch.arange(len(rows), device=rows.device)
+        at = Iterate(context, region, goal, rows, runs, torch.empty(0), known_size, self.steps)
+        at.delta = self.start(at)
+        if context.has_half:
+            at.half_steps = math.ceil(self.steps * (1 - self.fp32_share))
+        if self.minimal:
+            at.smallest = Best.none_yet(at.delta)
+        return at
 
-    def _walk(self, walk: Walk, observe: Observer | None, share: float) -> None:
-        search, judge = walk.search, walk.search.judge
-        uninformed = True
-        while walk.index < self.steps:
-            if search.budget.limited:
-                wanted = self.gradient.passes + 1 + 2 * judge.draws
-                self._finish(walk, ~search.budget.allows(walk.rows, wanted), observe)
-            if not len(walk.rows):
-                return
-            walk.half = search.model.has_half_copy and walk.progress < 1 - self.fp32_share
-            logits, walk.loss, gradient = self.gradient(walk, self.objective, walk.delta)
-            if uninformed:
-                informed = gradient.any(1) | (gradient.shape[1] == 0)
-                search.searched[walk.rows[informed]] = True
-                uninformed = not informed.all()
-            met = self._measure(walk, logits, observe)
-            if met:
-                self._keeper(walk).notice(walk)
+    def advance(self, at: Iterate) -> Tensor:
+        """Takes one step, and gives its gradient. No shape changes, and no value is read."""
+        at.logits, at.loss, gradient = self.gradient(at, self.objective, at.delta)
+        self.notice_smallest(at)
+        at.move(self.step(at, gradient))
+        return gradient
 
-            delta, walk.delta = walk.delta, self.step(walk, gradient)
-            walk.index += 1
-            search.progress.advance(share / self.steps)
-            if met and self.early_stop and not (wanted_still := judge.open[walk.rows]).all():
-                done = ~wanted_still
-                search.record(walk.rows[done], delta[done], walk.margin[done])
-                walk.keep(wanted_still)
-            if "stopped" in walk.memory:
-                self._finish(walk, walk.memory.pop("stopped"), observe)
-        self._finish(walk, torch.ones_like(walk.rows, dtype=torch.bool), observe)
+    def notice_smallest(self, at: Iterate) -> None:
+        if at.smallest is not None:
+            size = at.region.ball.size(at.delta)
+            # Half precision misplaces the boundary, so its finds yield to any near their size.
+            key = 1.1 * size if at.half else size
+            success = at.is_adversarial(self.confidence)[:, 0]
+            at.smallest.take(key.where(success, torch.inf), at.delta)
 
-    def _keeper(self, walk: Walk) -> AnySuccess | Smallest:
-        if self.minimal or walk.search.judge.block.eps is None:
-            return Smallest(self.name, self.confidence)
-        return AnySuccess(self.name, self.early_stop)
 
-    def _measure(self, walk: Walk, logits: Tensor, observe: Observer | None) -> bool:
-        """Takes in the logits at the current perturbations. Says whether any may meet the goal."""
-        walk.margin = walk.goal.margin(logits)
-        if observe is not None:
-            observe(walk, logits)
-        if (walk.margin > 0).all():
-            return False
-        if not walk.half:
-            walk.search.judge.gave_nan[walk.rows[walk.margin.isnan()]] = True
-        return True
+class Recipe(Method):
+    """A named attack that is one `Descent`."""
 
-    def _finish(self, walk: Walk, ended: Tensor, observe: Observer | None) -> None:
-        """Hands the flagged lanes' results to the judge, and drops those lanes."""
-        if not ended.any():
-            return
-        last, keeper = replace(walk, half=False, memory=dict(walk.memory)), self._keeper(walk)
-        if not ended.all():
-            last.keep(ended)
-        walk.keep(~ended)
-        if not last.index:
-            return
-        # Where nobody needs the last margin, the judge's own pass is the only one.
-        needed = observe is not None or isinstance(keeper, Smallest)
-        if measured := needed and last.search.judge.draws == 1:
-            self._measure(last, ScoresOnly()(last, self.objective, last.delta).logits, observe)
-        keeper.finish(last, measured)
+    def __post_init__(self) -> None:
+        checks.integer("steps", getattr(self, "steps", 1))
+        self.recipe()  # The parts check the other settings.
+
+    def recipe(self) -> Descent:
+        raise NotImplementedError
+
+    def run(self, search: Search) -> Tensor:
+        return replace(self.recipe(), label=self.name).run(search)
+
+
+def descend(
+    method: Descent,
+    context: Context,
+    region: Region,
+    goal: Goal,
+    rows: Tensor | None = None,
+    goes_on: Callable[[Iterate, Tensor], bool] = lambda at, gradient: True,
+) -> Tensor:
+    """The perturbations after one run on each row of the region, with no judge and no verdict.
+
+    They are the last iterates, or the smallest successes of a method that seeks those.
+
+    Args:
+        rows: The samples' names for the oracle, if it needs any.
+        goes_on: Is shown each step's outcome, and may end the runs early.
+
+    >>> from feint.attacks.steps import Steepest
+    >>> from feint.threats.balls import LinfBall
+    >>> x, fgsm = torch.tensor([[0.75, 0.125]]), Descent(step=Steepest(share=1), steps=1)
+    >>> context = plain_context(torch.nn.Identity(), x, torch.Generator())
+    >>> descend(fgsm, context, Region.around(x, LinfBall(), 0.5, (0, 1)), Goal(torch.tensor([0])))
+    tensor([[-0.5000,  0.5000]])
+    """
+    if rows is None:
+        rows = torch.arange(len(region.origin), device=region.origin.device)
+    at = method.begin(context, region, goal, rows)
+    for _ in range(method.steps):
+        if not goes_on(at, method.advance(at)):
+            break
+    if at.smallest is None:
+        return at.delta
+    return at.smallest.delta.where(at.smallest.key.isfinite()[:, None], at.delta)
+
+
+def plain_context(model: Callable[[Tensor], Tensor], x: Tensor, generator: Generator) -> Context:
+    """For descents on a PyTorch function from samples like those of `x` to logits."""
+    oracle, layout = FunctionOracle(model, x.shape[1:]), ImageLayout.of(x.shape[1:])
+    return Context(oracle, layout, generator, host_generator_for(generator, x.device))

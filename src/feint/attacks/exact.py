@@ -2,11 +2,21 @@
 
 from dataclasses import dataclass
 
-from feint.certify import Coverage, certifier_for, certify
+from torch import Tensor
+
+from feint.certify import certifier_for, certify
 from feint.core import checks
+from feint.core.findings import Finding
 from feint.errors import InputError
 from feint.search.search import Method, Search
 from feint.threats.norms import NORMS
+
+UNPROVEN = Finding(
+    "unproven",
+    "The exact search left some samples open between an example and a lower bound: it reached its "
+    'limit of work, which effort="thorough" or Exact(work=...) raises, or rounding decides them, '
+    "or a bound that was inferred from the rows under test.",
+)
 
 
 @dataclass(frozen=True)
@@ -32,15 +42,13 @@ class Exact(Method):
 
     needs = "structure"
     norms = tuple(NORMS)
-    minimal = True
+    needs_eps = False
 
     def __post_init__(self) -> None:
         checks.positive("work", self.work)
 
-    def run(self, search: Search) -> None:
-        self.solve(search)
-
-    def solve(self, search: Search) -> Coverage:
+    def run(self, search: Search) -> Tensor:
+        """Flags the samples on which no other search could do better."""
         if (certifier := certifier_for(search)) is None:
             raise InputError(
                 "Exact serves fitted linear classifiers, trees and tree ensembles, and 1-NN under "
@@ -48,13 +56,9 @@ class Exact(Method):
             )
         search.progress.stage("Exact search", 0.95)
         coverage = certify(certifier, search, self.work)
-        _record(search, coverage)
-        return coverage
-
-
-def _record(search: Search, coverage: Coverage) -> None:
-    search.read_structure = True
-    search.tried_proofs |= coverage.has_proofs
-    search.searched |= coverage.settled
-    if search.budget.timed_out:
-        search.budget.starved |= search.judge.open & ~coverage.settled
+        search.read_structure = True
+        if search.budget.timed_out:
+            search.budget.cut_short(search.judge.open & ~coverage.settled)
+        elif coverage.has_proofs:
+            search.findings.append(UNPROVEN)
+        return coverage.settled

@@ -9,20 +9,20 @@ from dataclasses import KW_ONLY, dataclass
 import torch
 from torch import Tensor
 
-from feint.attacks.gradients import Averaged, Estimate, Gradient
-from feint.attacks.objectives import Objective
-from feint.attacks.pictures import uniform
-from feint.attacks.steps import Momentum, Steepest, Step, per_feature
+from feint.attacks.gradients import Averaged, mean_of
+from feint.attacks.steps import Momentum, Steepest, per_feature
 from feint.attacks.transferable import Transferable
-from feint.attacks.views import moved
+from feint.attacks.transforms import uniform
+from feint.attacks.wrappers import moved
 from feint.core import checks
-from feint.search.state import Walk
+from feint.search.iterate import Gradient, Iterate, Step
+from feint.search.oracle import Estimate, Objective
 from feint.threats.balls import L1Ball
 
 
-def _nearby(walk: Walk, delta: Tensor, reach: float) -> Tensor:
-    draws = uniform(delta, walk.search.generator, *delta.shape)
-    return moved(walk, delta, draws.mul_(reach * per_feature(walk.region, walk.region.eps)))
+def _nearby(at: Iterate, delta: Tensor, reach: float) -> Tensor:
+    draws = uniform(delta, at.context.generator, *delta.shape)
+    return moved(at, delta, draws.mul_(reach * per_feature(at.region, at.region.eps)))
 
 
 def _over_mean_size(gradient: Tensor) -> Tensor:
@@ -39,13 +39,13 @@ class _Extrapolated:
     def passes(self) -> int:
         return 2 * self.attack.gradient.passes
 
-    def __call__(self, walk: Walk, objective: Objective, delta: Tensor) -> Estimate:
+    def __call__(self, at: Iterate, objective: Objective, delta: Tensor) -> Estimate:
         attack = self.attack
-        length = per_feature(walk.region, attack.step_size or walk.region.eps / walk.steps)
-        near = _nearby(walk, delta, attack.reach)
-        logits, loss, first = attack.gradient(walk, objective, near)
-        stepped = moved(walk, near, length * _over_mean_size(first))
-        second = attack.gradient(walk, objective, stepped).gradient
+        length = per_feature(at.region, attack.step_size or at.region.eps / at.steps)
+        near = _nearby(at, delta, attack.reach)
+        logits, loss, first = attack.gradient(at, objective, near)
+        stepped = moved(at, near, length * _over_mean_size(first))
+        second = attack.gradient(at, objective, stepped).gradient
         return Estimate(logits, loss, first.lerp(second, attack.balance))
 
 
@@ -66,6 +66,11 @@ class PGN(Transferable):
         checks.positive("reach", self.reach, or_zero=True)
         checks.share("balance", self.balance)
         return Averaged(_Extrapolated(self), self.draws)
+
+
+@dataclass
+class _Lead:
+    h: Tensor
 
 
 @dataclass(frozen=True)
@@ -96,12 +101,13 @@ class MEF(Transferable):
     def step(self) -> Step:
         return Momentum(Steepest(self.step_size, share=0.1), self.decay)
 
-    def __call__(self, walk: Walk, objective: Objective, delta: Tensor) -> Estimate:
-        lead, totals = self.lead * per_feature(walk.region, walk.region.eps), [torch.zeros(())] * 3
-        for draw in range(self.draws):
-            h = walk.memory.get(f"lead {draw}", delta.new_zeros(()))
-            sample = moved(walk, _nearby(walk, delta, self.reach), lead * h)
-            estimate = self.gradient(walk, objective, sample)
-            walk.memory[f"lead {draw}"] = -_over_mean_size(estimate.gradient) - 0.9 * h
-            totals = [total + part for total, part in zip(totals, estimate, strict=True)]
-        return Estimate(*(total / self.draws for total in totals))
+    def __call__(self, at: Iterate, objective: Objective, delta: Tensor) -> Estimate:
+        return mean_of(self._sample(at, objective, delta) for _ in range(self.draws))
+
+    def _sample(self, at: Iterate, objective: Objective, delta: Tensor) -> Estimate:
+        state = at.state_of(_Lead, lambda: _Lead(torch.zeros_like(delta)))
+        lead = self.lead * per_feature(at.region, at.region.eps)
+        sample = moved(at, _nearby(at, delta, self.reach), lead * state.h)
+        estimate = self.gradient(at, objective, sample)
+        state.h = -_over_mean_size(estimate.gradient) - 0.9 * state.h
+        return estimate

@@ -1,32 +1,24 @@
 """Ways to get a gradient, or something that serves as one."""
 
-from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple, Protocol
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from feint.attacks.objectives import Objective
 from feint.core import checks
-from feint.models.backward.bpda import BPDA
-from feint.models.backward.smoothing import SmoothActivations
-from feint.search.state import Walk
+from feint.search.iterate import Gradient, Iterate
+from feint.search.oracle import Estimate, Objective, Query
 
 
-class Estimate(NamedTuple):
-    logits: Tensor
-    loss: Tensor
-    gradient: Tensor
-
-
-class Gradient(Protocol):
-    """Measures the objective at `delta`, in `passes` model passes per lane."""
-
-    @property
-    def passes(self) -> int: ...
-
-    def __call__(self, walk: Walk, objective: Objective, delta: Tensor) -> Estimate: ...
+def mean_of(estimates: Iterable[Estimate]) -> Estimate:
+    """Holds only two at a time."""
+    remaining = iter(estimates)
+    totals, count = list(next(remaining)), 1
+    for estimate in remaining:
+        totals = [total + part for total, part in zip(totals, estimate, strict=True)]
+        count += 1
+    return Estimate(*(total / count for total in totals))
 
 
 @dataclass(frozen=True)
@@ -55,7 +47,7 @@ class Backprop:
     """The model's own gradient.
 
     Args:
-        bridge: Pass straight through rounding, `detach`, `no_grad` and NumPy steps.
+        bridge: Pass straight through rounding, `detach`, `no_grad` and NumPy steps (BPDA).
         smoothing: Smooth the activations' slopes.
     """
 
@@ -64,20 +56,11 @@ class Backprop:
 
     passes = 1
 
-    def __call__(self, walk: Walk, objective: Objective, delta: Tensor) -> Estimate:
-        modes: list = []
-        if self.smoothing is not None:
-            modes.append(
-                partial(SmoothActivations, self.smoothing.at((walk.index + 0.5) / walk.steps))
-            )
-        if self.bridge:
-            modes.append(BPDA)
-
-        def loss(logits: Tensor, place: slice) -> Tensor:
-            return objective(logits, walk.goal[place])
-
-        points = walk.region.origin + delta
-        return Estimate(*walk.search.differentiate(walk.rows, points, loss, modes, half=walk.half))
+    def __call__(self, at: Iterate, objective: Objective, delta: Tensor) -> Estimate:
+        widths = self.smoothing.at((at.index + 0.5) / at.steps) if self.smoothing else ()
+        backward = replace(at.backward, widths=widths, straight_through=self.bridge)
+        query = at.query(delta, half=at.half)
+        return at.context.oracle.gradient(query, objective, at.goal, backward)
 
 
 @dataclass(frozen=True)
@@ -94,12 +77,8 @@ class Averaged:
     def passes(self) -> int:
         return self.draws * self.gradient.passes
 
-    def __call__(self, walk: Walk, objective: Objective, delta: Tensor) -> Estimate:
-        totals = list(self.gradient(walk, objective, delta))
-        for _ in range(self.draws - 1):
-            draw = self.gradient(walk, objective, delta)
-            totals = [total + part for total, part in zip(totals, draw, strict=True)]
-        return Estimate(*(total / self.draws for total in totals))
+    def __call__(self, at: Iterate, objective: Objective, delta: Tensor) -> Estimate:
+        return mean_of(self.gradient(at, objective, delta) for _ in range(self.draws))
 
 
 @dataclass(frozen=True)
@@ -108,19 +87,19 @@ class ScoresOnly:
 
     passes = 1
 
-    def __call__(self, walk: Walk, objective: Objective, delta: Tensor) -> Estimate:
-        logits = walk.search.query(walk.rows, walk.region.origin + delta)
-        return Estimate(logits, objective(logits, walk.goal), delta.new_empty(len(delta), 0))
+    def __call__(self, at: Iterate, objective: Objective, delta: Tensor) -> Estimate:
+        logits = at.context.oracle.logits(at.query(delta))
+        return Estimate(logits, objective(logits, at.goal), delta.new_empty(len(delta), 0))
 
 
 @dataclass(frozen=True)
 class FiniteDifferences:
-    """A gradient from scores: the change in the loss when one run of features moves.
+    """A gradient from scores: the change in the loss when one segment of the features moves.
 
     The moves are long, so that they get over plateaus such as rounding makes.
 
     Args:
-        probes: How many runs the features are cut into. One per feature is the most exact.
+        probes: How many segments the features are cut into. One per feature is the most exact.
         reach: The length of a move, which shrinks to a quarter during a run.
     """
 
@@ -131,30 +110,25 @@ class FiniteDifferences:
     def passes(self) -> int:
         return self.probes + 1
 
-    def __call__(self, walk: Walk, objective: Objective, delta: Tensor) -> Estimate:
-        region, search = walk.region, walk.search
-        logits, loss, _ = ScoresOnly()(walk, objective, delta)
-        reach = self.reach * 0.25**walk.progress
+    def __call__(self, at: Iterate, objective: Objective, delta: Tensor) -> Estimate:
+        region, context = at.region, at.context
+        logits, loss, _ = ScoresOnly()(at, objective, delta)
+        reach = self.reach * 0.25**at.progress
         up, down = (region.high - delta).clamp(0, reach), (region.low - delta).clamp(-reach, 0)
         features = delta.shape[1]
-        shift = torch.randint(features, (), generator=search.generator, device=delta.device)
-        run = (
-            (torch.arange(features, device=delta.device) + shift)
-            % features
-            * self.probes
-            // features
-        )
-        # A run moves as one, in the direction that has more room.
-        room = loss.new_zeros(len(delta), self.probes).index_add_(1, run, up + down)
-        move = torch.where(room[:, run] >= 0, up, down)
-        length = torch.zeros_like(room).index_add_(1, run, move)
+        shift = torch.randint(features, (), generator=context.generator, device=delta.device)
+        places = (torch.arange(features, device=delta.device) + shift) % features
+        segment = places * self.probes // features
+        # A segment moves as one, in the direction that has more room.
+        room = loss.new_zeros(len(delta), self.probes).index_add_(1, segment, up + down)
+        move = torch.where(room[:, segment] >= 0, up, down)
+        length = torch.zeros_like(room).index_add_(1, segment, move)
 
         points, rise = region.origin + delta, torch.empty_like(room)
-        for probes in torch.arange(self.probes, device=delta.device).split(
-            max(1, 2**20 // delta.numel())
-        ):
-            lanes = torch.arange(len(delta), device=delta.device).repeat(len(probes))
-            moved = (points + move * (run == probes[:, None, None])).flatten(0, 1)
-            losses = objective(search.query(walk.rows[lanes], moved), walk.goal[lanes])
+        every_probe = torch.arange(self.probes, device=delta.device)
+        for probes in every_probe.split(max(1, 2**20 // delta.numel())):
+            runs = torch.arange(len(delta), device=delta.device).repeat(len(probes))
+            moved = (points + move * (segment == probes[:, None, None])).flatten(0, 1)
+            losses = objective(context.oracle.logits(Query(at.rows[runs], moved)), at.goal[runs])
             rise[:, probes] = (losses.view(len(probes), -1) - loss).T
-        return Estimate(logits, loss, (rise / length).nan_to_num(0, 0, 0)[:, run])
+        return Estimate(logits, loss, (rise / length).nan_to_num(0, 0, 0)[:, segment])

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 import torch
 from torch import Tensor
 
-from feint.attacks.crossings import Crossings
+from feint.attacks.boundary_points import BoundaryPoints
 from feint.core import checks
 from feint.search.search import Method, Search
 from feint.threats.balls import Ball, L2Ball, noise
@@ -42,40 +42,40 @@ class HopSkipJump(Method):
     queries: int | None = None
 
     needs = "labels"
-    minimal = True
+    needs_eps = False
 
     def __post_init__(self) -> None:
         checks.integer("steps", self.steps)
         checks.integer("probes", self.probes)
         checks.integer("queries", 1 if self.queries is None else self.queries)
 
-    def run(self, search: Search) -> None:
-        crossings = Crossings(search, self.name)
+    def run(self, search: Search) -> Tensor:
+        boundary = BoundaryPoints(search, self.name)
         with search.budget.at_most(self.queries):
-            crossings.start(donors=1)
-            self.walk(crossings, search.region.ball)
-        crossings.finish()
+            boundary.start(neighbours=1)
+            self.walk(boundary, search.region.ball)
+        return boundary.finish()
 
-    def walk(self, crossings: Crossings, ball: Ball) -> None:
-        """Improves the crossings that there are, in the geometry of L2 or Linf."""
-        search, region = crossings.search, crossings.region
+    def walk(self, boundary: BoundaryPoints, ball: Ball) -> None:
+        """Improves the boundary that there are, in the geometry of L2 or Linf."""
+        search, region = boundary.search, boundary.region
         features = max(10, int((region.high > region.low).any(0).sum()))
         finest = 16 * max(search.model.rounding, torch.finfo(region.origin.dtype).eps)
         tolerance = max(finest, min(1e-3, features ** (-2 if ball.p == math.inf else -1.5)))
         overhead = _HALVINGS // 2 + math.ceil(-math.log2(tolerance))
-        current, spread = crossings.delta.clone(), torch.ones_like(crossings.size)
+        current, spread = boundary.delta.clone(), torch.ones_like(boundary.size)
         normals = torch.zeros_like(current)
         search.progress.stage(self.name, 0.9)
-        if len(rows := crossings.rows(overhead)):
-            current[rows] = crossings.bisect(rows, current[rows], ball, tolerance)
+        if len(rows := boundary.rows(overhead)):
+            current[rows] = boundary.bisect(rows, current[rows], ball, tolerance)
         for k in range(1, self.steps + 1):
-            if not len(rows := crossings.rows(overhead + _LEAST_PROBES)):
+            if not len(rows := boundary.rows(overhead + _LEAST_PROBES)):
                 return
-            spare = search.budget.left(rows) - overhead - 2 * search.judge.draws
+            spare = search.passes_left(rows) - overhead
             probes = min(int(self.probes * math.sqrt(k)), spare)
             delta, size = current[rows], ball.size(current[rows])
             radius = (size / features).clamp(min=finest * region.width * math.sqrt(features))
-            normal, agreed = _normal(crossings, rows, delta, radius * spread[rows], probes)
+            normal, agreed = _normal(boundary, rows, delta, radius * spread[rows], probes)
             # Probes that all agree were too near to see a step in the boundary.
             spread[rows] = (spread[rows] * torch.where(agreed, 4, 1)).clamp(max=features)
             normals[rows] = normal = L2Ball().unit(normal) + _MEMORY * normals[rows]
@@ -83,26 +83,26 @@ class HopSkipJump(Method):
             own = region[rows]
             blocked = ((delta >= own.high) & (normal > 0)) | ((delta <= own.low) & (normal < 0))
             step = ball.unit(normal * ~blocked) * (size / math.sqrt(k))[:, None]
-            lanes, beyond = torch.arange(len(rows), device=rows.device), delta.clone()
+            runs, beyond = torch.arange(len(rows), device=rows.device), delta.clone()
             for _ in range(_HALVINGS):
-                moved = (delta[lanes] + step[lanes]).clamp(own.low[lanes], own.high[lanes])
-                met = crossings.meets(rows[lanes], moved)
-                beyond[lanes[met]], lanes, step = moved[met], lanes[~met], step / 2
-                if not len(lanes):
+                moved = (delta[runs] + step[runs]).clamp(own.low[runs], own.high[runs])
+                met = boundary.meets(rows[runs], moved)
+                beyond[runs[met]], runs, step = moved[met], runs[~met], step / 2
+                if not len(runs):
                     break
-            current[rows] = crossings.bisect(rows, beyond, ball, tolerance)
-            crossings.keep(rows, current[rows])
+            current[rows] = boundary.bisect(rows, beyond, ball, tolerance)
+            boundary.keep(rows, current[rows])
             search.progress.advance(1.5 * math.sqrt(k) / self.steps**1.5)
 
 
 def _normal(
-    crossings: Crossings, rows: Tensor, delta: Tensor, radius: Tensor, probes: int
+    boundary: BoundaryPoints, rows: Tensor, delta: Tensor, radius: Tensor, probes: int
 ) -> tuple[Tensor, Tensor]:
     """The boundary's normal at each point, and whether all its probes agreed.
 
     All samples share the directions, so drawing them costs next to nothing.
     """
-    search, region = crossings.search, crossings.region[rows]
+    search, region = boundary.search, boundary.region[rows]
     movable = (region.high > region.low).any(0)
     centre = (region.origin + delta)[:, None]
     low, high = ((region.origin + end)[:, None] for end in (region.low, region.high))
@@ -113,16 +113,15 @@ def _normal(
         directions = L2Ball().unit(directions * movable)
         size = max(1, _PROBE_VALUES // directions.numel())
         for start in range(0, len(rows), size):
-            lanes = slice(start, start + size)
-            points = torch.addcmul(centre[lanes], radius[lanes, None, None], directions)
-            points.clamp_(low[lanes], high[lanes])
-            each = rows[lanes].repeat_interleave(len(some))
-            met = search.goal[each].margin(search.query(each, points.flatten(0, 1))) < 0
+            runs = slice(start, start + size)
+            points = torch.addcmul(centre[runs], radius[runs, None, None], directions)
+            points.clamp_(low[runs], high[runs])
+            each = rows[runs].repeat_interleave(len(some))
+            met = search.margins(each, points.flatten(0, 1)) < 0
             signs = met.view(-1, 1, len(some)).to(delta).mul_(2).sub_(1)
             # The directions that count are those that clipping has left.
-            sums[lanes] += torch.cat([signs, torch.ones_like(signs)], 1) @ points.sub_(
-                centre[lanes]
-            )
-            count[lanes] += signs.sum(2)
+            moves = points.sub_(centre[runs])
+            sums[runs] += torch.cat([signs, torch.ones_like(signs)], 1) @ moves
+            count[runs] += signs.sum(2)
     agreed = count.abs() == probes
     return sums[:, 0] - sums[:, 1] * (count / probes * ~agreed), agreed[:, 0]

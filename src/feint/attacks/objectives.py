@@ -1,14 +1,11 @@
 """What a descent minimises. An objective maps (logits, goal) to one loss per row."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor
 from torch.nn import functional
 
 from feint.search.goal import Goal
-
-Objective = Callable[[Tensor, Goal], Tensor]
 
 
 def _lead_over_rival(logits: Tensor, goal: Goal, rival: Tensor) -> Tensor:

@@ -9,12 +9,13 @@ from torch import Tensor
 
 from feint.attacks.descent import Descent
 from feint.attacks.gradients import Backprop
-from feint.attacks.objectives import CrossEntropy, Objective
+from feint.attacks.objectives import CrossEntropy
 from feint.core import checks
 from feint.core.arrays import as_array
 from feint.errors import InputError
+from feint.search.iterate import Iterate, StatefulStep
+from feint.search.oracle import Objective
 from feint.search.search import Method, Search
-from feint.search.state import Walk
 from feint.threats.balls import norm
 
 RULES = ("", "success", "budget", "steps", "stalled")
@@ -57,7 +58,7 @@ class PenaltyDescent(Method):
     keep_path: bool = False
 
     norms = ("Linf", "L2", "L1")
-    minimal = True
+    needs_eps = False
 
     def __post_init__(self) -> None:
         checks.integer("steps", self.steps)
@@ -67,21 +68,27 @@ class PenaltyDescent(Method):
         if self.p is not None and not self.p >= 1:
             raise InputError(f"p must be at least 1, not {self.p}: below that it is no norm.")
 
-    def run(self, search: Search) -> None:
+    def run(self, search: Search) -> Tensor:
         step = _PenaltyStep(self, search)
         # The loop measures a point before each step, and the last point needs that too.
-        Descent(
+        informed = Descent(
             self.objective, Backprop(), step, steps=self.steps + 1, minimal=True, label=self.name
         ).run(search)
         search.details["stop"] = np.array(RULES)[as_array(step.rule)]
         if self.keep_path:
-            search.details["path"] = as_array(step.path).reshape(
-                *step.path.shape[:2], *search.shape
-            )
+            path = as_array(step.path)
+            search.details["path"] = path.reshape(*path.shape[:2], *search.shape)
             search.details["objective"] = as_array(step.values)
+        return informed
 
 
-class _PenaltyStep:
+@dataclass
+class _PenaltyState:
+    value: Tensor
+    rule: Tensor
+
+
+class _PenaltyStep(StatefulStep[_PenaltyState]):
     def __init__(self, settings: PenaltyDescent, search: Search) -> None:
         self._settings, origin = settings, search.region.origin
         self._eps = search.region.radius
@@ -95,32 +102,32 @@ class _PenaltyStep:
         self.path = origin.new_full((len(origin), length, origin.shape[1]), torch.nan)
         self.values = origin.new_full((len(origin), length), torch.nan)
 
-    def __call__(self, walk: Walk, gradient: Tensor) -> Tensor:
-        settings, region = self._settings, walk.region
-        with torch.enable_grad():
-            delta = walk.delta.detach().requires_grad_()
-            size = norm(delta, settings.p or region.ball.p)
-            (size_slope,) = torch.autograd.grad(size.sum(), delta)
-        value = size.detach() + settings.c * walk.loss
-        if settings.keep_path:
-            self.path[walk.rows, walk.index], self.values[walk.rows, walk.index] = (
-                region.origin + walk.delta,
-                value,
-            )
-        moved = region.clip(
-            walk.delta - settings.step_size * (size_slope.nan_to_num(0) + settings.c * gradient)
-        )
+    def init(self, at: Iterate, gradient: Tensor) -> _PenaltyState:
+        return _PenaltyState(torch.full_like(at.loss, math.inf), torch.zeros_like(at.rows))
 
-        eps = math.inf if self._eps is None else self._eps[walk.rows, 0]
+    def update(self, state: _PenaltyState, at: Iterate, gradient: Tensor) -> Tensor:
+        settings, region, running = self._settings, at.region, state.rule == 0
+        with torch.enable_grad():
+            delta = at.delta.detach().requires_grad_()
+            size = norm(delta, settings.p or region.ball.p)
+            (of_size,) = torch.autograd.grad(size.sum(), delta)
+        value = size.detach() + settings.c * at.loss
+        if settings.keep_path:
+            point = region.origin + at.delta
+            self.path[at.rows, at.index] = point.where(running[:, None], torch.nan)
+            self.values[at.rows, at.index] = value.where(running, torch.nan)
+        total = of_size.nan_to_num(0) + settings.c * gradient
+        moved = region.clip(at.delta - settings.step_size * total)
+
+        eps = math.inf if self._eps is None else self._eps[at.rows, 0]
         tests = {
-            "stalled": (value - walk.memory.get("value", math.inf)).abs() <= settings.tolerance,
+            "stalled": (value - state.value).abs() <= settings.tolerance,
             "budget": region.ball.size(moved) > eps,
-            "steps": torch.full_like(value, walk.index == settings.steps, dtype=torch.bool),
-            "success": walk.beyond(),
+            "steps": torch.full_like(running, at.index == settings.steps),
+            "success": at.is_adversarial()[:, 0],
         }
-        rule = torch.zeros_like(walk.rows)
         for name, met in tests.items():  # Later rules win.
-            rule[met] = RULES.index(name)
-        self.rule[walk.rows], walk.memory["value"] = rule, value
-        walk.stop(rule > 0)
-        return torch.where(rule[:, None] > 0, walk.delta, moved)
+            state.rule.masked_fill_(met & running, RULES.index(name))
+        self.rule[at.rows], state.value = state.rule, value
+        at.stop(state.rule > 0)
+        return torch.where(state.rule[:, None] > 0, at.delta, moved)

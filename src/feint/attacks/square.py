@@ -8,13 +8,11 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from feint.attacks.descent import Descent
-from feint.attacks.fixed_budget import Recipe
+from feint.attacks.descent import Descent, Recipe
 from feint.attacks.gradients import ScoresOnly
 from feint.attacks.objectives import Margin
 from feint.core import checks
-from feint.search.search import Search
-from feint.search.state import Walk
+from feint.search.iterate import Best, Iterate, StatefulStep
 from feint.threats.balls import L0Ball, LinfBall, noise
 
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
@@ -53,51 +51,38 @@ class Square(Recipe):
             start=at_pattern,
             restarts=self.restarts,
             early_stop=self.early_stop,
-            label=self.name,
         )
 
 
-def _as_images(search: Search, flat: Tensor) -> Tensor:
-    """A view shaped (lanes, channels, height, width)."""
-    shape, axis = search.shape or (1,), search.channel_axis
-    if axis is None or len(shape) == 1:
-        if len(shape) == 3:
-            return flat.view(-1, *shape)
-        return flat.view(len(flat), 1, -1, shape[-1])
-    if axis == len(shape) - 1:
-        return flat.view(len(flat), -1, shape[-2], shape[-1]).permute(0, 3, 1, 2)
-    return flat.view(len(flat), math.prod(shape[: axis + 1]), -1, shape[-1])
+def _signs(at: Iterate, like: Tensor) -> Tensor:
+    return noise(like, at.context.generator).round_().mul_(2).sub_(1)
 
 
-def _signs(search: Search, like: Tensor) -> Tensor:
-    return noise(like, search.generator).round_().mul_(2).sub_(1)
-
-
-def at_pattern(walk: Walk) -> Tensor:
-    delta = torch.zeros_like(walk.region.origin)
-    images = _as_images(walk.search, delta)
-    if walk.region.ball.p < 2:
-        return _swap(walk, delta, 1)
-    if isinstance(walk.region.ball, LinfBall):
-        images.copy_(_signs(walk.search, images[:, :, :1]))
-        return walk.region.project(delta * walk.region.eps)
+def at_pattern(at: Iterate) -> Tensor:
+    region, layout = at.region, at.context.layout
+    if region.ball.is_sparse:
+        return _swap(at, torch.zeros_like(region.origin), 1)
+    images = layout.images(torch.zeros_like(region.origin))
+    if isinstance(region.ball, LinfBall):
+        images.copy_(_signs(at, images[:, :, :1]))
+        return region.project(layout.rows(images) * region.eps)
     height, width = (max(1, side // 5) for side in images.shape[2:])
     down, across = images.shape[2] // height, images.shape[3] // width
     top, left = (images.shape[2] % height) // 2, (images.shape[3] % width) // 2
-    signs = _signs(walk.search, images[:, :, :down, :across])
-    grid = torch.kron(signs, _bump(height, width).to(delta).contiguous())
+    signs = _signs(at, images[:, :, :down, :across])
+    grid = torch.kron(signs, _bump(height, width).to(images).contiguous())
     images[:, :, top : top + down * height, left : left + across * width] = grid
-    return walk.region.project(walk.region.ball.unit(delta) * walk.region.eps)
+    return region.project(region.ball.unit(layout.rows(images)) * region.eps)
 
 
-def _swap(walk: Walk, delta: Tensor, share: float) -> Tensor:
+def _swap(at: Iterate, delta: Tensor, share: float) -> Tensor:
     """Under L0 and L1: trades a share of the changed features for others, at the domain's ends."""
-    region, generator = walk.region, walk.search.generator
+    region, generator = at.region, at.context.generator
     ball = region.ball if isinstance(region.ball, L0Ball) else L0Ball()
     count = region.eps if ball is region.ball else (1.5 * region.eps / region.width).ceil()
     staying = (count - (share * count).round().clamp(min=1)).clamp(min=0)
     kept = ball.keep(delta, noise(delta, generator) * (delta != 0), staying)
-    ends = region.clip(_signs(walk.search, delta) * region.width)
+    ends = region.clip(_signs(at, delta) * region.width)
     held = ball.per_feature(ball.per_group(kept.abs()).sign())
     worth = noise(delta, generator) * (ends != 0) + 1e3 * held
     return region.project(ball.keep(ends.lerp(kept, held), worth, count))
@@ -118,8 +103,8 @@ def _bump(height: int, width: int) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Redraw:
-    """Square's step. All lanes share a square's place, and each draws its own signs.
+class Redraw(StatefulStep[Best]):
+    """Square's step. All runs share a square's place, and each draws its own signs.
 
     Args:
         pace: How many of the paper's queries one step stands for, to fit its schedule into fewer.
@@ -128,65 +113,63 @@ class Redraw:
     share: float = 0.8
     pace: float = 1.0
 
-    def __call__(self, walk: Walk, _: Tensor) -> Tensor:
-        memory, loss = walk.memory, walk.loss.nan_to_num(torch.inf)
-        if not walk.index:
-            memory.update(best=walk.delta.clone(), best_loss=loss.clone())
+    def init(self, at: Iterate, gradient: Tensor) -> Best:
+        return Best.none_yet(at.delta)
+
+    def update(self, state: Best, at: Iterate, gradient: Tensor) -> Tensor:
+        loss = at.loss.nan_to_num(torch.inf)
         # Ties move too, or a plateau could never be crossed.
-        better = (loss <= memory["best_loss"]).nonzero()[:, 0]
-        memory["best"][better], memory["best_loss"][better] = walk.delta[better], loss[better]
-        delta = memory["best"].clone()
-        if walk.index == walk.steps - 1:
-            return delta
-        share = self.share / 2 ** bisect_left(_HALVINGS, walk.index * self.pace)
-        if walk.region.ball.p < 2:
-            return _swap(walk, delta, share)
-        redraw = self._flip if isinstance(walk.region.ball, LinfBall) else self._move_mass
-        return redraw(walk, delta, share)
+        state.take(loss, at.delta, better=loss <= state.key)
+        if at.index == at.steps - 1:
+            return state.delta
+        share = self.share / 2 ** bisect_left(_HALVINGS, at.index * self.pace)
+        if at.region.ball.is_sparse:
+            return _swap(at, state.delta, share)
+        images = at.context.layout.images(state.delta.clone())
+        if isinstance(at.region.ball, LinfBall):
+            return at.context.layout.rows(_flip(at, images, share))
+        return at.region.project(at.context.layout.rows(_move_mass(at, images, share)))
 
-    @staticmethod
-    def _square(search: Search, images: Tensor, share: float, least: int, odd: bool) -> tuple:
-        height, width = images.shape[2:]
-        side = max(least, round(math.sqrt(share * height * width)))
-        side += odd and side % 2 == 0
-        if side > height:
-            side = max(1, round(share * width))
-        rows, columns = min(side, height), min(side, width)
-        draws = torch.rand(2, generator=search.generator, device=images.device).tolist()
-        top, left = int(draws[0] * (height - rows + 1)), int(draws[1] * (width - columns + 1))
-        return (..., slice(top, top + rows), slice(left, left + columns))
 
-    def _flip(self, walk: Walk, delta: Tensor, share: float) -> Tensor:
-        search = walk.search
-        images = _as_images(search, delta)
-        square = self._square(search, images, share, 1, odd=False)
-        low, high = (_as_images(search, end)[square] for end in (walk.region.low, walk.region.high))
-        up = _signs(search, images[:, :, :1, :1]) > 0
-        # A draw that changes nothing would waste its query.
-        up ^= (torch.where(up, high, low) == images[square]).flatten(1).all(1)[:, None, None, None]
-        images[square] = torch.where(up, high, low)
-        return delta
+def _square(at: Iterate, share: float, least: int, odd: bool) -> tuple:
+    height, width = at.context.layout.size
+    side = max(least, round(math.sqrt(share * height * width)))
+    side += odd and side % 2 == 0
+    if side > height:
+        side = max(1, round(share * width))
+    rows, columns = min(side, height), min(side, width)
+    down, across = torch.rand(2, generator=at.context.host_generator).tolist()
+    top, left = int(down * (height - rows + 1)), int(across * (width - columns + 1))
+    return (..., slice(top, top + rows), slice(left, left + columns))
 
-    def _move_mass(self, walk: Walk, delta: Tensor, share: float) -> Tensor:
-        search, eps = walk.search, walk.region.eps
-        images = _as_images(search, delta)
-        gaining, losing = (self._square(search, images, share, 3, odd=True) for _ in range(2))
 
-        def mass(values: Tensor) -> Tensor:
-            return values.square().sum((2, 3), keepdim=True)
+def _flip(at: Iterate, images: Tensor, share: float) -> Tensor:
+    square = _square(at, share, 1, odd=False)
+    low, high = (at.context.layout.images(end)[square] for end in (at.region.low, at.region.high))
+    up = noise(images[:, :, :1, :1], at.context.generator) > 0.5
+    # A draw that changes nothing would waste its query.
+    up ^= (torch.where(up, high, low) == images[square]).flatten(1).all(1)[:, None, None, None]
+    images[square] = torch.where(up, high, low)
+    return images
 
-        def unit(values: Tensor) -> Tensor:
-            return values / mass(values).sqrt().clamp(min=1e-20)
 
-        before, old = mass(images), unit(images[gaining])
-        height, width = old.shape[2:]
-        upright = height == 1 or float(noise(eps[:1], search.generator)) < 0.5
-        bump = (_bump(width, height).T if upright else _bump(height, width)).to(delta)
-        new = bump * _signs(search, before)
-        new = torch.where(mass(new + old) > 1e-6, new + old, new)
-        images[gaining] = images[losing] = 0
-        unused = (eps[:, :, None, None] ** 2 - before.sum(1, keepdim=True)) / images.shape[1]
-        images[gaining] = (
-            unit(new) * (before - mass(images) + unused.clamp(min=0)).clamp(min=0).sqrt()
-        )
-        return walk.region.project(delta)
+def _move_mass(at: Iterate, images: Tensor, share: float) -> Tensor:
+    gaining, losing = (_square(at, share, 3, odd=True) for _ in range(2))
+
+    def mass(values: Tensor) -> Tensor:
+        return values.square().sum((2, 3), keepdim=True)
+
+    def unit(values: Tensor) -> Tensor:
+        return values / mass(values).sqrt().clamp(min=1e-20)
+
+    before, old = mass(images), unit(images[gaining])
+    height, width = old.shape[2:]
+    upright = height == 1 or torch.rand((), generator=at.context.host_generator) < 0.5
+    bump = _bump(width, height).T if upright else _bump(height, width)
+    new = bump.to(images, non_blocking=True) * _signs(at, before)
+    new = torch.where(mass(new + old) > 1e-6, new + old, new)
+    images[gaining] = images[losing] = 0
+    unused = (at.region.eps[:, :, None, None] ** 2 - before.sum(1, keepdim=True)) / images.shape[1]
+    freed = before - mass(images) + unused.clamp(min=0)
+    images[gaining] = unit(new) * freed.clamp(min=0).sqrt()
+    return images

@@ -1,25 +1,45 @@
-"""Step rules. One maps (walk, gradient) to the next perturbations, inside the region."""
+"""Step rules. One maps (iterate, gradient) to the next perturbations, inside the region."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 
 import torch
 from torch import Tensor
 
 from feint.core import checks
-from feint.search.state import Walk
+from feint.search.iterate import Iterate, StatefulStep, Step
 from feint.threats.balls import L1Ball, LinfBall
 from feint.threats.region import Region
 
-Step = Callable[[Walk, Tensor], Tensor]
+
+def cosine(start: float, end: float, progress: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
 
 
-def _downhill(walk: Walk, start: Tensor, gradient: Tensor, length: Tensor) -> Tensor:
+@dataclass
+class AdamState:
+    """The running means of a gradient and of its square (Kingma and Ba, 2015)."""
+
+    mean: Tensor
+    square: Tensor
+
+    @classmethod
+    def at_rest(cls, like: Tensor) -> "AdamState":
+        return cls(torch.zeros_like(like), torch.zeros_like(like))
+
+    def update(self, gradient: Tensor, count: Tensor | int) -> tuple[Tensor, Tensor]:
+        """The mean gradient and its divisor, after `count` steps including this one."""
+        self.mean.lerp_(gradient, 0.1)
+        self.square.mul_(0.999).addcmul_(gradient, gradient, value=0.001)
+        # Both corrections for bias go into the divisor, which saves a pass over the mean.
+        first, second = 1 - 0.9**count, (1 - 0.999**count) ** 0.5
+        return self.mean, self.square.sqrt().add_(1e-8 * second).mul_(first / second)
+
+
+def downhill(at: Iterate, start: Tensor, gradient: Tensor, length: Tensor) -> Tensor:
     """A steepest step in the threat's norm, projected."""
-    direction = walk.region.ball.unit(gradient)
-    return walk.region.project(torch.addcmul(start, direction, length, value=-1))
+    direction = at.region.ball.unit(gradient)
+    return at.region.project(torch.addcmul(start, direction, length, value=-1))
 
 
 @dataclass(frozen=True)
@@ -36,14 +56,19 @@ class Steepest:
     def __post_init__(self) -> None:
         checks.positive("The step size", self.share if self.size is None else self.size)
 
-    def __call__(self, walk: Walk, gradient: Tensor) -> Tensor:
-        eps = walk.region.eps
+    def __call__(self, at: Iterate, gradient: Tensor) -> Tensor:
+        eps = at.region.eps
         length = self.share * eps if self.size is None else torch.full_like(eps, self.size)
-        return _downhill(walk, walk.delta, gradient, length)
+        return downhill(at, at.delta, gradient, length)
+
+
+@dataclass
+class MomentumState:
+    velocity: Tensor
 
 
 @dataclass(frozen=True)
-class Momentum:
+class Momentum(StatefulStep[MomentumState]):
     """Feeds another step rule s = decay * s + g / |g|_1 (Dong and others, 2018)."""
 
     step: Step
@@ -52,12 +77,12 @@ class Momentum:
     def __post_init__(self) -> None:
         checks.positive("decay", self.decay, or_zero=True)
 
-    def __call__(self, walk: Walk, gradient: Tensor) -> Tensor:
-        velocity = L1Ball().unit(gradient)
-        if walk.index:
-            velocity.add_(walk.memory["velocity"], alpha=self.decay)
-        walk.memory["velocity"] = velocity
-        return self.step(walk, velocity)
+    def init(self, at: Iterate, gradient: Tensor) -> MomentumState:
+        return MomentumState(torch.zeros_like(gradient))
+
+    def update(self, state: MomentumState, at: Iterate, gradient: Tensor) -> Tensor:
+        state.velocity = L1Ball().unit(gradient).add_(state.velocity, alpha=self.decay)
+        return self.step(at, state.velocity)
 
 
 @dataclass(frozen=True)
@@ -67,12 +92,12 @@ class Annealed:
     start: float = 1.7
     power: float = 1.0
 
-    def __call__(self, walk: Walk, gradient: Tensor) -> Tensor:
-        region = walk.region
+    def __call__(self, at: Iterate, gradient: Tensor) -> Tensor:
+        region = at.region
         if not isinstance(region.ball, LinfBall):
-            gradient = unblocked(walk, gradient)
-        length = region.eps * (self.start * (1 - walk.progress) ** self.power)
-        return _downhill(walk, walk.delta, gradient, length)
+            gradient = unblocked(at, gradient)
+        length = region.eps * (self.start * (1 - at.progress) ** self.power)
+        return downhill(at, at.delta, gradient, length)
 
 
 @dataclass(frozen=True)
@@ -81,14 +106,14 @@ class Filled:
 
     step: Step
 
-    def __call__(self, walk: Walk, gradient: Tensor) -> Tensor:
-        delta = self.step(walk, gradient)
-        return delta if walk.index + 1 < walk.steps else stretched(walk.region, delta)
+    def __call__(self, at: Iterate, gradient: Tensor) -> Tensor:
+        delta = self.step(at, gradient)
+        return delta if at.index + 1 < at.steps else stretched(at.region, delta)
 
 
 def stretched(region: Region, delta: Tensor) -> Tensor:
     """Perturbations scaled up until they use the whole budget, as far as the domain lets them."""
-    if not region.ball.p:
+    if region.ball.counts:
         return delta
     # Under Linf, a feature that has gone a quarter of the way goes all of it.
     overshoot = {math.inf: 4, 2: 2}.get(region.ball.p, 1)
@@ -101,62 +126,7 @@ def per_feature(region: Region, size: Tensor | float) -> Tensor | float:
     return size / region.origin.shape[1] ** (1 / max(1, region.ball.p))
 
 
-def unblocked(walk: Walk, gradient: Tensor) -> Tensor:
+def unblocked(at: Iterate, gradient: Tensor) -> Tensor:
     """The gradient without the entries that push against the box and would waste the step."""
-    below, above = (walk.delta - walk.region.low).sign_(), (walk.delta - walk.region.high).sign_()
+    below, above = (at.delta - at.region.low).sign_(), (at.delta - at.region.high).sign_()
     return gradient.clamp(min=0).mul_(below).sub_(gradient.clamp(max=0).mul_(above))
-
-
-@dataclass(frozen=True)
-class Adaptive:
-    """APGD's step (Croce and Hein, 2020).
-
-    From a size of 2 eps: z = P(x + a step), and x' = P(x + 0.75 (z - x) + 0.25 (x - x_before)).
-    At each checkpoint, a lane that has stalled halves its size and returns to its best point.
-    """
-
-    def __call__(self, walk: Walk, gradient: Tensor) -> Tensor:
-        memory, delta, loss = walk.memory, walk.delta, walk.loss[:, None]
-        if not walk.index:
-            memory.update(size=2 * walk.region.eps, before=delta, last_loss=loss)
-            memory.update(best=delta, best_gradient=gradient, best_loss=loss, checked_loss=loss)
-            memory.update(
-                falls=torch.zeros_like(loss), halved=torch.zeros_like(loss, dtype=torch.bool)
-            )
-        memory["falls"] = memory["falls"] + (loss < memory["last_loss"])
-        memory["last_loss"] = loss
-        better = loss < memory["best_loss"]
-        for name, value in (("best", delta), ("best_gradient", gradient), ("best_loss", loss)):
-            memory[name] = torch.where(better, value, memory[name])
-
-        if interval := checkpoints(walk.steps).get(walk.index):
-            stuck = ~memory["halved"] & (memory["best_loss"] >= memory["checked_loss"])
-            halve = stuck | (memory["falls"] <= 0.75 * interval)
-            memory.update(
-                halved=halve, checked_loss=memory["best_loss"], falls=torch.zeros_like(loss)
-            )
-            memory["size"] = torch.where(halve, memory["size"] / 2, memory["size"])
-            delta = torch.where(halve, memory["best"], delta)
-            gradient = torch.where(halve, memory["best_gradient"], gradient)
-
-        z = _downhill(walk, delta, gradient, memory["size"])
-        if walk.index:
-            z = walk.region.project(delta.lerp(z, 0.75).add_(delta - memory["before"], alpha=0.25))
-        memory["before"] = delta
-        return z
-
-
-@cache
-def checkpoints(steps: int) -> dict[int, int]:
-    """APGD's checkpoints, each with the length of the interval that it ends.
-
-    >>> list(checkpoints(100))
-    [22, 41, 57, 70, 80, 87, 93, 99]
-    """
-    intervals, previous, percent, width = {}, 0, 22, 22
-    while (step := -(-percent * steps // 100)) < steps:
-        if step > previous:
-            intervals[step], previous = step - previous, step
-        width = max(width - 3, 6)
-        percent += width
-    return intervals

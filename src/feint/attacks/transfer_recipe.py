@@ -1,16 +1,18 @@
 """The attack that `transfer.craft` runs by default."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from feint.attacks.backward import Skipping, Softened
+from torch import Tensor
+
 from feint.attacks.descent import Descent
-from feint.attacks.gradients import Backprop, Gradient
+from feint.attacks.gradients import Backprop
 from feint.attacks.objectives import LogOdds
-from feint.attacks.pictures import Layout, Warp, layout_if_pictures
 from feint.attacks.sparse_steps import Accumulated, Sharp
-from feint.attacks.steps import Filled, Momentum, Steepest, Step
-from feint.attacks.views import Blurred, Partway, Transformed
+from feint.attacks.steps import Filled, Momentum, Steepest
+from feint.attacks.transforms import Warp
+from feint.attacks.wrappers import Blurred, Partway, Skipping, Softened, Transformed
 from feint.core import checks
+from feint.search.iterate import Gradient, Step
 from feint.search.search import Method, Search
 
 _SMALL_SIDE, _PHOTO_SIDE = 24, 96
@@ -35,16 +37,19 @@ class Transfer(Method):
     def __post_init__(self) -> None:
         checks.integer("steps", self.steps)
 
-    def run(self, search: Search) -> None:
-        layout = layout_if_pictures(search.region.origin, search.shape, search.channel_axis)
-        gradient = self._gradient(layout, search.goal.target is not None)
-        step = Filled(self._step(search.region.ball.p))
-        descent = Descent(LogOdds(), gradient, step, steps=self.steps, early_stop=False)
-        replace(descent, label=self.name).run(search)
+    def run(self, search: Search) -> Tensor:
+        return self.recipe_for(search).run(search)
 
-    def _gradient(self, layout: Layout | None, targeted: bool) -> Gradient:
+    def recipe_for(self, search: Search) -> Descent:
+        gradient, step = self._gradient(search), Filled(self._step(search.region.ball.p))
+        return Descent(
+            LogOdds(), gradient, step, steps=self.steps, early_stop=False, label=self.name
+        )
+
+    def _gradient(self, search: Search) -> Gradient:
+        layout, targeted = search.layout, search.goal.target is not None
         gradient: Gradient = Skipping(Softened(Backprop()))
-        if layout is None:
+        if not layout.holds_pictures(search.region.origin):
             return gradient
         if min(layout.size) < _PHOTO_SIDE:
             # In a tiny picture each pixel is a feature of its own, and resampling smears it.

@@ -13,19 +13,18 @@ from functools import partial
 
 from torch import Tensor
 
-from feint.attacks.backward import under_mode
-from feint.attacks.descent import Descent
-from feint.attacks.fixed_budget import Recipe
-from feint.attacks.gradients import Averaged, Backprop, Estimate, Gradient
-from feint.attacks.objectives import LogOdds, Objective
-from feint.attacks.pictures import ResizePad, ShuffleBlocks
-from feint.attacks.steps import Momentum, Steepest, Step
-from feint.attacks.views import Noisy, Transformed
+from feint.attacks.descent import Descent, Recipe
+from feint.attacks.gradients import Averaged, Backprop
+from feint.attacks.objectives import LogOdds
+from feint.attacks.steps import Momentum, Steepest
+from feint.attacks.transforms import ResizePad, ShuffleBlocks
+from feint.attacks.wrappers import Noisy, Transformed, UnderMode
 from feint.core import checks
 from feint.errors import InputError
 from feint.models.backward.linbp import LinearActivations
 from feint.models.backward.smoothing import SmoothEverywhere
-from feint.search.state import Walk
+from feint.search.iterate import Gradient, Iterate, Step
+from feint.search.oracle import Estimate, Objective
 
 
 @dataclass(frozen=True)
@@ -63,8 +62,8 @@ class Transferable(Recipe):
     def passes(self) -> int:
         return self.part().passes
 
-    def __call__(self, walk: Walk, objective: Objective, delta: Tensor) -> Estimate:
-        return self.part()(walk, objective, delta)
+    def __call__(self, at: Iterate, objective: Objective, delta: Tensor) -> Estimate:
+        return self.part()(at, objective, delta)
 
     def step(self) -> Step:
         if self.decay:
@@ -142,13 +141,9 @@ class SmoothBackprop(Transferable):
 
     beta: float = 1.0
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def part(self) -> Gradient:
         checks.positive("beta", self.beta)
-
-    def __call__(self, walk: Walk, objective: Objective, delta: Tensor) -> Estimate:
-        mode = partial(SmoothEverywhere, 1 / self.beta)
-        return under_mode(mode, self.gradient, walk, objective, delta, name=self.name)
+        return UnderMode(self.gradient, partial(SmoothEverywhere, 1 / self.beta), method=self.name)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,10 +160,7 @@ class LinBP(Transferable):
 
     start: float = 0.5
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def part(self) -> Gradient:
         checks.share("start", self.start)
-
-    def __call__(self, walk: Walk, objective: Objective, delta: Tensor) -> Estimate:
         mode = partial(LinearActivations, self.start)
-        return under_mode(mode, self.gradient, walk, objective, delta, name=self.name)
+        return UnderMode(self.gradient, mode, outer=True, method=self.name)

@@ -89,6 +89,6 @@ def submit(search: Search, rows: Tensor, examples: Tensor) -> Tensor:
     if not len(rows):
         return torch.zeros(0, dtype=torch.bool)
     clear = judge.submit_examples(rows, examples, METHOD)
-    delta = judge.block.perturbations(rows[clear], examples[clear]).to(search.attempt)
-    search.record(rows[clear], delta, judge.size[rows[clear]].double())
+    rows = rows[clear]
+    search.attempts.note_example(rows, search.examples(rows), judge.size[rows])
     return clear

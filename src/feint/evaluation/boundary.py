@@ -3,18 +3,15 @@
 import torch
 from torch import Tensor
 
+from feint.attacks.boundary_points import BoundaryPoints
 from feint.attacks.descent import Descent
-from feint.attacks.gradients import Gradient
 from feint.attacks.minimal_steps import Linearised
 from feint.attacks.objectives import Margin
-from feint.evaluation.pairs import Pairs
+from feint.evaluation.diagnosis import GradientSource
 from feint.search.search import Search
-from feint.threats.balls import noise
 from feint.threats.tabular.columns import FREE
 
-_LINEAR_RIVALS = 20
 _BISECTIONS = 11
-_BORROWING_TRIES = 8
 
 
 def guess_distances(search: Search) -> Tensor:
@@ -26,41 +23,31 @@ def guess_distances(search: Search) -> Tensor:
 
 def best_distances(search: Search) -> Tensor:
     """Each sample's best distance so far, as a column; a typical one where it has none."""
-    known = search.closest.isfinite()
-    if not known.any():
+    size = search.attempts.size
+    if not (known := size.isfinite()).any():
         return guess_distances(search)
-    return search.closest.where(known, search.closest[known].median())[:, None]
+    return size.where(known, size[known].median())[:, None]
 
 
-def linearise(search: Search, pairs: Pairs, gradient: Gradient) -> None:
-    """One step to each near rival's boundary, taken as flat. On a linear model this is exact."""
-    recipe = Descent(Margin(), gradient, Linearised(), steps=1, label="linear step", fp32_share=1)
-    recipe.descend(search, *pairs.lanes(pairs.nearest_rivals(_LINEAR_RIVALS)), pairs.observe)
+def linear_step(source: GradientSource) -> Descent:
+    """One step to a rival's boundary, taken as flat. On a linear model this is exact."""
+    gradient = source.gradient(None)
+    return Descent(Margin(), gradient, Linearised(), steps=1, label="linear step", fp32_share=1)
 
 
-def borrow_starts(search: Search) -> None:
+def find_starts(search: Search) -> None:
     """Moves each sample that has no example towards another that meets its goal, or to noise."""
-    judge, region = search.judge, search.domain
-    for attempt in range(_BORROWING_TRIES):
-        rows = (judge.open & ~judge.clear).nonzero()[:, 0]
-        if not len(rows) or (attempt and search.budget.late):
-            return
-        fitting = search.goal[rows[:, None]].met_by(judge.clean_prediction)
-        lottery = noise(fitting.to(region.origin), search.generator)
-        fits, donors = (fitting + lottery).max(1)
-        own = region[rows]
-        corner = noise(own.origin, search.generator, normal=True) * region.width * 2.0**attempt
-        delta = torch.where(fits[:, None] >= 1, search.towards(rows, donors), corner)
-        delta = own.clip(delta if attempt < _BORROWING_TRIES // 2 else corner)
-        clear = judge.submit(rows, delta, "bisection")
-        search.record(rows[clear], delta[clear], region.ball.size(delta[clear]))
-        bisect(search, rows[clear])
+    with search.judge.only(~search.judge.clear):
+        boundary = BoundaryPoints(search, "bisection")
+        boundary.start(neighbours=1)
+        boundary.finish()
+        bisect(search, search.open_rows())
 
 
 def try_free_moves(search: Search) -> None:
     """In a table under Linf, the changes that cost nothing may be all that an example needs."""
     rows = (search.judge.open & search.judge.clear).nonzero()[:, 0]
-    if search.region.step is not None and len(rows):
+    if search.region.is_table and len(rows):
         free = search.judge.block.lattice.step[rows.cpu()] == FREE
         delta = search.judge.perturbations(rows) * free
         some = delta.any(1)
@@ -73,22 +60,20 @@ def bisect(search: Search, rows: Tensor) -> None:
     rows = rows[judge.clear[rows]]
     if not len(rows) or search.budget.late:
         return
-    region, example = search.domain[rows], judge.perturbations(rows).to(search.attempt)
+    region, example = search.domain[rows], search.examples(rows)
     high = region.ball.size(example)
     low = torch.zeros_like(high)
     # Most examples are at the boundary already, so the first try is just inside it.
     radius = high * (1 - 2.0**-7)
     for _ in range(_BISECTIONS + 1):
-        radius = radius if region.ball.p else radius.floor()
+        radius = radius.floor() if region.ball.counts else radius
         wide = (radius > low) & (high - low > high * 2.0**-_BISECTIONS)
-        lanes = (
-            wide & search.budget.allows(rows, judge.draws, verdict=judge.draws == 1)
-        ).nonzero()[:, 0]
-        if not len(lanes) or search.budget.late:
+        runs = (wide & judge.can_judge(rows)).nonzero()[:, 0]
+        if not len(runs) or search.budget.late:
             return
-        delta = region[lanes].within(radius[lanes, None]).project(example[lanes])
+        delta = region[runs].within(radius[runs, None]).project(example[runs])
         # The example keeps the name of the method that found it.
-        clear = judge.submit(rows[lanes], delta, None)
-        search.record(rows[lanes][clear], delta[clear], radius[lanes][clear])
-        high[lanes[clear]], low[lanes[~clear]] = radius[lanes[clear]], radius[lanes[~clear]]
+        clear = judge.submit(rows[runs], delta, None)
+        search.attempts.note_example(rows[runs][clear], delta[clear], radius[runs][clear])
+        high[runs[clear]], low[runs[~clear]] = radius[runs[clear]], radius[runs[~clear]]
         radius = (low + high) / 2

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from feint.attacks.gradients import Averaged, Backprop, Gradient, Smoothing
+from feint.attacks.gradients import Averaged, Backprop, Smoothing
+from feint.attacks.objectives import Margin
 from feint.core.eval_mode import seeded
 from feint.evaluation import findings
-from feint.models.backward.bpda import BPDA
+from feint.models.backward.choose import STRAIGHT_THROUGH, try_gradients
 from feint.models.backward.smoothing import RecordActivations
-from feint.models.base import Modes
+from feint.search.iterate import Gradient
+from feint.search.oracle import Backward, Query
 from feint.search.search import Search
 
 _PROBES = 8
@@ -20,7 +22,7 @@ Widths = tuple[float, float, float] | None  # as in `Smoothing`; `None` for no s
 
 
 @dataclass(frozen=True)
-class Route:
+class GradientSource:
     """A way to a gradient that works on this model.
 
     Attributes:
@@ -28,13 +30,13 @@ class Route:
         draws: Over how many draws of the model gradients are averaged.
     """
 
-    bridge: bool
+    straight_through: bool
     shifts: tuple[float, ...]
     draws: int
 
     def gradient(self, widths: Widths) -> Gradient:
         smoothing = Smoothing(self.shifts, *widths) if widths and self.shifts else None
-        gradient = Backprop(self.bridge, smoothing)
+        gradient = Backprop(self.straight_through, smoothing)
         return Averaged(gradient, self.draws) if self.draws > 1 else gradient
 
 
@@ -43,17 +45,13 @@ class _Probe:
     gradient: Tensor
     activations: list[Tensor]
 
-    @property
-    def alive(self) -> int:
-        return int(self.gradient.any(1).sum())
-
 
 def describe_outputs(search: Search) -> None:
     logits, model = search.judge.clean_logits, search.model
     if model.classes is not None:  # An estimator's scores are read from its parts.
         return
     if model.output_format.probabilities:
-        source = "the logits behind them" if model.unsquashed else "their logarithms"
+        source = "the logits behind them" if model.output_format.unsquashed else "their logarithms"
         search.findings.append(findings.PROBABILITIES.format(source=source))
     elif (
         search.goal.margin(logits).abs().nanmedian() > 80 or logits.amax(1).abs().nanmedian() > 1e3
@@ -61,55 +59,49 @@ def describe_outputs(search: Search) -> None:
         search.findings.append(findings.SATURATED)
 
 
-def note_misleading(search: Search) -> None:
-    # Whole numbers and categories explain it, and nothing can be hidden in Feint's own copy.
-    if search.model.may_be_random and not search.region.has_steps:
-        search.findings.append(findings.MISLEADING)
-
-
-def find_routes(search: Search) -> list[Route]:
-    """The routes that give a gradient, most promising first. There may be none."""
+def find_sources(search: Search) -> list[GradientSource]:
+    """The ways to a gradient, most promising first. There may be none."""
     if "gradients" not in search.model.offers:
         search.findings.append(findings.NO_GRADIENT.format(reason=""))
         return []
     rows = _probe_rows(search)
     if not len(rows):
         return []
-    probes, reason = {}, ""
-    for bridge in (False, True) if search.model.may_be_random else (False,):
-        try:
-            probes[bridge] = _probe(search, rows, torch.zeros_like(search.attempt[rows]), bridge)
-        except Exception as error:  # A function written for NumPy fails on tensors in any way.
-            reason = reason or f" (it raises {type(error.__cause__ or error).__name__} if asked)"
-    if len(probes) == 2 and _alike(probes[False].gradient, probes[True].gradient):
-        del probes[True]
+    probes: dict[bool, _Probe] = {}
 
-    routes, draws = [], _DRAWS if search.judge.draws > 1 else 1
-    for bridge, probe in sorted(probes.items(), key=lambda item: -item[1].alive):
-        moved = _probe(search, rows, _typical_move(search, rows, probe), bridge)
+    def at_inputs(modes: object) -> Tensor:
+        probes[bool(modes)] = _probe(search, rows, 0.0, straight_through=bool(modes))
+        return probes[bool(modes)].gradient
+
+    trials, error = try_gradients(at_inputs, may_be_cut=search.model.may_be_cut, compare=True)
+    sources, draws = [], _DRAWS if search.judge.is_random else 1
+    for trial in trials:
+        through, probe = trial.straight_through, probes[trial.straight_through]
+        moved = _probe(search, rows, _typical_move(search, rows, probe), through)
         shifts = _shifts(probe, moved)
-        # Smoothing can find a slope where an activation is flat.
-        if probe.alive or moved.alive or (not bridge and any(shifts)):
-            routes.append(Route(bridge, shifts, draws))
-    if not routes:
+        # Smoothing can find a gradient where an activation is flat.
+        if trial.alive or moved.gradient.any() or (not through and any(shifts)):
+            sources.append(GradientSource(through, shifts, draws))
+    if not sources:
+        reason = f" (it raises {type(error.__cause__ or error).__name__} if asked)" if error else ""
         search.findings.append(findings.NO_GRADIENT.format(reason=reason))
-    elif routes[0].bridge:
-        search.findings.append(findings.BRIDGED)
-    if routes and draws > 1:
+    elif sources[0].straight_through:
+        search.findings.append(STRAIGHT_THROUGH)
+    if sources and draws > 1:
         search.findings.append(findings.AVERAGED.format(draws=draws))
-    return routes
+    return sources
 
 
-def recalibrated(search: Search, routes: list[Route]) -> list[Route]:
-    """The same routes, with shifts measured at the region's present radius."""
+def recalibrated(search: Search, sources: list[GradientSource]) -> list[GradientSource]:
+    """The same sources, with shifts measured at the region's present radius."""
     rows = _probe_rows(search)
 
-    def measured(route: Route) -> Route:
-        probe = _probe(search, rows, torch.zeros_like(search.attempt[rows]), route.bridge)
-        moved = _probe(search, rows, _typical_move(search, rows, probe), route.bridge)
-        return replace(route, shifts=_shifts(probe, moved))
+    def measured(source: GradientSource) -> GradientSource:
+        probe = _probe(search, rows, 0.0, source.straight_through)
+        moved = _probe(search, rows, _typical_move(search, rows, probe), source.straight_through)
+        return replace(source, shifts=_shifts(probe, moved))
 
-    return [measured(route) if route.shifts and len(rows) else route for route in routes]
+    return [measured(source) if source.shifts and len(rows) else source for source in sources]
 
 
 def _probe_rows(search: Search) -> Tensor:
@@ -127,19 +119,14 @@ def _shifts(probe: _Probe, moved: _Probe) -> tuple[float, ...]:
     )
 
 
-def _probe(search: Search, rows: Tensor, delta: Tensor, bridge: bool) -> _Probe:
-    record, goal = RecordActivations(), search.goal[rows]
-    modes: Modes = [lambda: record, BPDA] if bridge else [lambda: record]
+def _probe(search: Search, rows: Tensor, delta: Tensor | float, straight_through: bool) -> _Probe:
+    record = RecordActivations()
+    backward = Backward(straight_through=straight_through, inner=[lambda: record])
+    query = Query(rows, search.region.origin[rows] + delta)
     # The same draws each time, so that a random model's probes can be compared.
     with seeded(0):
-        _, _, gradient = search.differentiate(
-            rows, search.region.origin[rows] + delta, lambda z, at: goal[at].margin(z), modes
-        )
-    return _Probe(gradient, record.inputs)
-
-
-def _alike(a: Tensor, b: Tensor) -> bool:
-    return bool(((a - b).abs().amax(1) <= 0.01 * b.abs().amax(1)).all())
+        estimate = search.oracle.gradient(query, Margin(), search.goal[rows], backward)
+    return _Probe(estimate.gradient, record.inputs)
 
 
 def _typical_move(search: Search, rows: Tensor, probe: _Probe) -> Tensor:
@@ -147,8 +134,8 @@ def _typical_move(search: Search, rows: Tensor, probe: _Probe) -> Tensor:
     region = search.region[rows]
     blind = region.ball.sample(probe.gradient, region.eps, search.generator)
     direction = torch.where(probe.gradient.any(1, keepdim=True), -probe.gradient, blind)
-    if region.ball.p < 2:
+    if region.ball.is_sparse:
         # Few features move, but any might, and each by much.
-        reach = region.eps.clamp(max=region.width) if region.ball.p else region.width
+        reach = region.width if region.ball.counts else region.eps.clamp(max=region.width)
         return region.clip(direction.sign() * reach / 2)
     return region.project(2 * region.eps * region.ball.unit(direction))

@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from feint.core.arrays import as_array
 from feint.errors import InputError
 from feint.search.goal import Goal
-from feint.search.search import Attack, Search
+from feint.search.search import Method, Search
 
 
-def find_crossings(search: Search, harmful: Any, engine: Attack) -> None:
+def find_crossings(search: Search, covered: Tensor, harmful: Any, method: Method) -> None:
     """Adds `harmful` and `crossing_distance` to the details.
 
     With several classes on a side, an example may only have moved within it. Such a sample is
@@ -21,7 +22,7 @@ def find_crossings(search: Search, harmful: Any, engine: Attack) -> None:
     labels = _labels(harmful)
     is_harmful = goal.label.new_tensor([label in labels for label in search.classes().tolist()]) > 0
     side = is_harmful[goal.label]
-    distance = _distances(search, is_harmful[judge.prediction] != side)
+    distance = _distances(search, covered, is_harmful[judge.prediction] != side)
     distance[as_array(is_harmful[judge.clean_prediction] != side)] = 0
     astray = (judge.found | judge.misclassified) & torch.from_numpy(distance > 0).to(side)
     astray &= is_harmful[judge.prediction] == side
@@ -29,10 +30,11 @@ def find_crossings(search: Search, harmful: Any, engine: Attack) -> None:
         wanted = astray & (side != is_harmful[target])
         if goal.target is not None or not wanted.any():
             continue
-        again = search.towards_goal(Goal(goal.label, torch.full_like(goal.label, target)), wanted)
-        engine.run(again)
+        again = search.afresh(Goal(goal.label, torch.full_like(goal.label, target)))
+        with again.judge.only(wanted):
+            tried = method.run(again)
         again.judge.give_verdicts()
-        found, sizes = again.judge.found & wanted, _distances(again, again.judge.found)
+        found, sizes = again.judge.found & wanted, _distances(again, tried, again.judge.found)
         # An undecided try leaves the sample undecided, unless some other try crosses.
         better = as_array(wanted) & np.where(
             np.isfinite(sizes), ~(distance <= sizes), np.isinf(distance)
@@ -44,12 +46,12 @@ def find_crossings(search: Search, harmful: Any, engine: Attack) -> None:
     search.details |= {"harmful": as_array(side), "crossing_distance": distance}
 
 
-def _distances(search: Search, crossed: torch.Tensor) -> np.ndarray:
+def _distances(search: Search, covered: Tensor, crossed: Tensor) -> np.ndarray:
     """The size of each example that crosses; otherwise inf, or NaN if the sample is undecided."""
     judge = search.judge
     rows = torch.arange(len(crossed), device=judge.examples.device)
     sizes = as_array(judge.block.distance(rows, judge.examples))
-    missing = np.where(judge.status(search.searched) == "undecided", np.nan, np.inf)
+    missing = np.where(judge.status(covered) == "undecided", np.nan, np.inf)
     return np.where(as_array(crossed & judge.found), sizes, missing)
 
 

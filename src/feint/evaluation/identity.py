@@ -79,7 +79,7 @@ class Identity:
     def answers_as_before(self, index: int, stored: Result, clean_checksum: float) -> bool:
         """Whether the model still says what a block holds. The worker must be at work."""
         worker = self._worker
-        with worker.begin(index, worker.block(index), Progress(1, False)) as search:
+        with worker.begin(index, Progress(1, False)) as search:
             judge, decided = search.judge, stored.status != "undecided"
             if self._repeats:
                 width = None if "scores" in search.model.offers else 0
@@ -102,12 +102,12 @@ class Identity:
         worker = self._worker
         with (
             worker.at_work(time.monotonic()),
-            worker.begin(0, worker.block(0), Progress(1, False)) as search,
+            worker.begin(0, Progress(1, False)) as search,
         ):
-            count = min(_PROBES, max(2, _PROBE_VALUES // search.attempt.shape[1]))
-            generator, device = search.generator, search.attempt.device
+            count = min(_PROBES, max(2, _PROBE_VALUES // search.features))
+            generator, device = search.generator, search.model.device
             rows, others = torch.randint(
-                len(search.attempt), (2, count), generator=generator, device=device
+                len(search.judge.open), (2, count), generator=generator, device=device
             )
             delta = search.towards(rows, others)
             points = search.domain.origin[rows] + delta * noise(delta, generator)

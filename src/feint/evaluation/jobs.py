@@ -1,65 +1,80 @@
 """The kinds of work that a run can do on each block."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from feint.errors import InputError
+import torch
+from torch import Tensor
+
+from feint.core.findings import Finding
+from feint.errors import FeintWarning, InputError
 from feint.evaluation import findings, harm
-from feint.evaluation.default import DefaultSearch
+from feint.evaluation.effort import EFFORTS
+from feint.evaluation.plan import DefaultSearch
 from feint.evaluation.reliance import weigh_columns
 from feint.evaluation.worker import Job
 from feint.search.search import Attack, Search
-from feint.threats.norms import NORMS, Threat
-from feint.threats.space import Space
+from feint.threats.norms import NORMS
+from feint.threats.space import Space, Threat
 
 
 def default_search(
     threat: Threat, effort: str, also: Sequence[Attack] = (), harmful: Any = None
 ) -> Job:
     """The search that suits the model, and then any more methods on its survivors."""
-    engine = DefaultSearch(effort)
+    default = DefaultSearch(EFFORTS[effort])
     for method in also:
-        _check_fit(method, threat)
+        check_fit(method, threat)
 
-    def search(search: Search, _: slice) -> None:
+    def search(search: Search, _: slice) -> Tensor:
         if harmful is not None:
             harm.check(search, harmful)
-        engine.run(search)
-        competent = search.searched.clone()
-        with search.without(search.judge.certified):
+        covered = default.run(search)
+        with search.judge.only(~search.judge.certified):
             for method in also:
-                _check_offer(method, search)
+                check_offer(method, search)
                 method.run(search)
-        search.searched = competent
+        return covered
 
-    def finish(search: Search) -> None:
+    def finish(search: Search, covered: Tensor) -> None:
         if harmful is not None:
-            harm.find_crossings(search, harmful, engine)
-        if search.region.step is not None:
+            harm.find_crossings(search, covered, harmful, default)
+        if search.region.is_table:
             weigh_columns(search)
 
-    return Job(None, search, 100, finish, settings=[effort, harmful, *map(_described, also)])
+    settings = [effort, harmful, *map(_described, also)]
+    return Job(None, search, 100, finish, settings, is_default=True)
 
 
 def named_attack(method: Attack, threat: Threat) -> Job:
-    _check_fit(method, threat)
-    name = _name(method)
+    check_fit(method, threat)
 
-    def search(search: Search, _: slice) -> None:
-        _check_offer(method, search)
-        method.run(search)
-        unsearched = search.judge.open & ~search.searched & ~search.budget.starved
-        needs = getattr(method, "needs", None)
-        if needs != "gradients":
-            # Without a start or a proof, these methods have not searched at all.
-            search.searched |= unsearched & (needs not in ("labels", "structure"))
-        elif (unsearched & ~search.judge.gave_nan).any():
-            search.findings.append(findings.USELESS_FOR_METHOD.format(method=name))
+    def search(search: Search, _: slice) -> Tensor:
+        check_offer(method, search)
+        covered = method.run(search)
+        if not isinstance(covered, Tensor):  # A user's own attack need not say.
+            return search.proposed | ~search.budget.starved
+        note_without_gradient(search, method, search.judge.open & ~covered)
+        return covered
 
-    return Job(name, search, getattr(method, "steps", None) or 100, settings=_described(method))
+    passes = getattr(method, "steps", None) or 100
+    return Job(name_of(method), search, passes, settings=_described(method))
 
 
-def _name(method: Any) -> str:
+def note_without_gradient(search: Search, method: Attack, uncovered: Tensor) -> None:
+    unexplained = uncovered & ~search.budget.starved & ~search.judge.gave_nan
+    if getattr(method, "needs", None) == "gradients" and unexplained.any():
+        search.findings.append(findings.USELESS_FOR_METHOD.format(method=name_of(method)))
+
+
+def warn_if_without_gradient(notes: Sequence[Finding]) -> None:
+    for note in notes:
+        if note.code == findings.USELESS_FOR_METHOD.code:
+            warnings.warn(note, FeintWarning, stacklevel=4)
+
+
+def name_of(method: Any) -> str:
     return getattr(method, "name", type(method).__name__)
 
 
@@ -67,16 +82,16 @@ def _described(method: Any) -> list[Any]:
     return [type(method).__name__, *getattr(method, "__dict__", {}).items()]
 
 
-def _check_offer(method: Attack, search: Search) -> None:
+def check_offer(method: Attack, search: Search) -> None:
     needs = getattr(method, "needs", None)
     if needs in ("gradients", "scores") and "scores" not in search.model.offers:
         raise InputError(
-            f"{_name(method)} needs {needs}, and the model returns labels. "
+            f"{name_of(method)} needs {needs}, and the model returns labels. "
             "Use attacks.HopSkipJump(), or leave the method out."
         )
 
 
-def _check_fit(method: Any, threat: Threat) -> None:
+def check_fit(method: Any, threat: Threat) -> None:
     if isinstance(method, type):
         raise InputError(f"method is a class; pass an instance, such as {method.__name__}().")
     if not isinstance(method, Attack):
@@ -84,10 +99,10 @@ def _check_fit(method: Any, threat: Threat) -> None:
             f"method must be an attack, such as feint.attacks.PGD(), or an object with a "
             f"run(search) method, not {method!r}."
         )
-    name = _name(method)
+    name = name_of(method)
     if threat.name not in (norms := getattr(method, "norms", NORMS)):
         raise InputError(f"{name} serves {' and '.join(norms)}, not {threat.name}.")
-    if threat.eps is None and not getattr(method, "minimal", True):
+    if threat.eps is None and getattr(method, "needs_eps", False):
         raise InputError(
             f"{name} needs a budget: give the threat one, as in {threat.name}(eps=...)."
         )
@@ -97,22 +112,16 @@ def verification(space: Space, examples: Any) -> Job:
     """Judges examples that were made elsewhere."""
     examples = space.others(examples, "examples")
 
-    def search(search: Search, span: slice) -> None:
+    def search(search: Search, span: slice) -> Tensor:
         block, rows = search.judge.block, search.open_rows()
-        if not len(rows):
-            return
-        here = rows.to(block.inputs.device)
-        given = space.rows(examples, span).to(here.device)[here]
-        mended, valid = block.mend(here, given)
-        valid = valid.to(rows.device)
-        if not valid.all():
-            search.findings.append(findings.INVALID_EXAMPLES)
-        search.searched[rows] = True
-        rows, mended = rows[valid], mended[valid.to(here.device)]
         if len(rows):
-            search.attempt[rows] = block.perturbations(rows.to(here.device), mended).to(
-                search.attempt
-            )
+            given = space.rows(examples, span)
+            mended, valid = block.mend(rows, given[rows.to(given.device)])
+            if not valid.all():
+                search.findings.append(findings.INVALID_EXAMPLES)
+            rows, mended = rows[valid.to(rows.device)], mended[valid]
+            search.attempts.note(rows, search.as_delta(block.perturbations(rows, mended)))
             search.judge.submit_examples(rows, mended, "given")
+        return torch.ones_like(search.judge.open)
 
     return Job("The given examples", search, passes=0)

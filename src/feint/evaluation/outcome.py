@@ -1,34 +1,35 @@
 """Turns a finished search into a result, and says what there is to note about it."""
 
-import platform
-import sys
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from feint import __version__
+from feint.attacks.boundary_points import NO_START
+from feint.attacks.exact import UNPROVEN
 from feint.core.arrays import as_array, rows_of
+from feint.core.call import versions
+from feint.core.findings import Finding
 from feint.core.options import Options
+from feint.core.outcome import Cost
 from feint.evaluation import findings
 from feint.search.judge import Disagreement
-from feint.search.result import Cost, Result
+from feint.search.result import Result
 from feint.search.search import Search
 from feint.threats.space import Space
-from feint.threats.tabular.frames import listing
 
 _SHOWN = 12
-_ENOUGH_ROWS = 200
 
 
 def block_result(
-    search: Search, space: Space, span: slice, cost: Cost, settings: dict[str, Any]
+    search: Search, covered: Tensor, space: Space, span: slice, cost: Cost, settings: dict[str, Any]
 ) -> Result:
     judge, classes = search.judge, search.classes()
     block, goal = judge.block, judge.goal
     rows = torch.arange(len(block), device=block.inputs.device)
-    status = judge.status(search.searched)
-    attempt = block.realize(rows, search.attempt)
+    status = judge.status(covered)
+    attempt = block.realize(rows, search.attempts.delta)
     found = judge.found.to(rows.device)
     attempt[found] = judge.examples[found]
     distance = np.select(
@@ -69,33 +70,20 @@ def block_result(
 
 def settings_of(search: Search, space: Space, options: Options) -> dict[str, Any]:
     model = search.model
-    outputs = "probabilities" if model.output_format.probabilities else "logits"
     knowledge = "white box" if search.read_structure or model.gradients else "black box"
     origin = getattr(space.threat.domain, "scales_from", None)
     return {
-        "random_model": search.judge.draws > 1,
+        "random_model": search.judge.is_random,
         "knowledge": knowledge,
         "levels": space.levels,
         "scales_from": origin and str(origin),
         "seed": int(options.seed),
-        "device": str(model.device),
-        "batch_size": int(model.batch_size),
-        "precision": "fast" if model.has_half_copy else "full",
-        "outputs": outputs if "scores" in model.offers else "labels",
-        "threshold": options.threshold and float(options.threshold),
+        **model.settings,
         "queries": options.queries and int(options.queries),
         "time_limit": options.time_limit and float(options.time_limit),
         "channel_axis": options.channel_axis,
-        "versions": {"feint": __version__, "python": platform.python_version()}
-        | {
-            name: str(sys.modules[name].__version__)
-            for name in ("torch", "numpy", *model.libraries)
-        },
+        "versions": versions(*model.libraries),
     }
-
-
-def overall_findings(result: Result, space: Space) -> list[str]:
-    return [*_near_chance(result), *result.findings, *_about_columns(space)]
 
 
 def originals(result: Result, space: Space) -> dict[str, Any]:
@@ -107,7 +95,7 @@ def originals(result: Result, space: Space) -> dict[str, Any]:
     return {"rows": rows, "inputs": inputs.detach() if isinstance(inputs, torch.Tensor) else inputs}
 
 
-def _notes(search: Search, status: np.ndarray, has_gap: np.ndarray) -> list[str]:
+def _notes(search: Search, status: np.ndarray, has_gap: np.ndarray) -> list[Finding]:
     judge, starved, fixed = search.judge, search.budget.starved, search.judge.block.eps is not None
     undecided = torch.from_numpy(status == "undecided").to(judge.open.device)
     lost = (undecided & ~judge.gave_nan & ~starved).any()
@@ -115,33 +103,20 @@ def _notes(search: Search, status: np.ndarray, has_gap: np.ndarray) -> list[str]
     cut_short = (starved & ~(judge.found & fixed) & ~judge.certified).any()
     notes = {
         findings.NOTHING_FOUND: not fixed and lost,
-        findings.NO_START: fixed and lost and search.lacked_starts,
         findings.NAN: (undecided & judge.gave_nan).any(),
         findings.OUT_OF_QUERIES: cut_short and search.budget.cap is not None,
         findings.OUT_OF_TIME: search.budget.timed_out,
-        findings.UNPROVEN: search.tried_proofs and unproven.any() and not search.budget.timed_out,
     }
-    return [*search.model.notes, *search.findings, *(note for note in notes if notes[note])]
-
-
-def _about_columns(space: Space) -> list[str]:
-    if space.table is None:
-        return []
-    constant = [column.name for column in space.table.columns if column.moves == "constant"]
-    origin, notes = space.origin, []
-    if origin and origin.rows < _ENOUGH_ROWS and (origin.under_test or origin.file):
-        notes.append(findings.FEW_ROWS.format(count=origin.rows))
-    if origin and origin.hides_splits:
-        notes.append(findings.HIDDEN_SPLITS)
-    named = {
-        findings.CONSTANT: constant,
-        findings.GUESSED: origin.guessed if origin else (),
-        findings.NARROWED: space.table.narrowed,
+    # A later method may have decided the samples that these were about.
+    still_true = {
+        NO_START.code: lost,
+        UNPROVEN.code: unproven.any() and not search.budget.timed_out,
     }
-    return notes + [note.format(names=listing(names)) for note, names in named.items() if names]
+    made = [note for note in search.findings if still_true.get(note.code, True)]
+    return [*search.model.notes, *made, *(note for note in notes if notes[note])]
 
 
-def _near_chance(result: Result) -> list[str]:
+def near_chance(result: Result) -> list[Finding]:
     """A finding if the clean accuracy is what wrong preprocessing or labels would give."""
     count, chance = len(result), 1 / max(2, len(result.classes))
     accuracy = float(result.clean_correct.mean(dtype=np.float64))

@@ -1,38 +1,52 @@
 """Ranks (sample, rival class) pairs by how near they have come to breaking."""
 
+import copy
+
 import torch
 from torch import Tensor
 
 from feint.search.goal import Goal
+from feint.search.iterate import Iterate
 from feint.search.search import Search
-from feint.search.state import Walk
 
 RIVALS = 9
+LINEAR_RIVALS = 20
+# Beyond this many classes, only each sample's likeliest are followed, which bounds the memory.
+_MOST_FOLLOWED = 1000
 
 
 class Pairs:
     """The least lead of each sample's label over each other class, at any point tried.
 
-    A targeted search has one pair per sample, and its lead is the margin.
+    There is a row for each sample, and a column for each rival. A targeted search has one column,
+    and its lead is the margin.
     """
 
     def __init__(self, search: Search) -> None:
-        self._search = search
-        self.targeted = search.goal.target is not None
-        self._least = self._leads(search.judge.clean_logits, search.goal)
+        self._judge, logits = search.judge, search.judge.clean_logits
+        self._targeted = search.goal.target is not None
+        self._followed = None
+        if logits.shape[1] > _MOST_FOLLOWED and not self._targeted:
+            self._followed = logits.topk(_MOST_FOLLOWED).indices
+        self._least = self._leads(logits, search.goal, slice(None))
         self._clean = self._least.abs() + search.judge.tolerance[:, None]
 
-    def _leads(self, logits: Tensor, goal: Goal) -> Tensor:
-        if self.targeted:
-            return goal.margin(logits)[:, None]
+    def _leads(self, logits: Tensor, goal: Goal, rows: Tensor | slice) -> Tensor:
+        if self._targeted:
+            return goal.margin(logits)[..., None]
         own, others = goal.split(logits)
-        return own[:, None] - others
+        if self._followed is not None:
+            others = others.gather(-1, self._followed[rows].expand(*logits.shape[:-1], -1))
+        return own[..., None] - others
 
-    def observe(self, walk: Walk, logits: Tensor) -> None:
-        if walk.half:
-            return
-        leads = self._leads(logits, walk.goal).nan_to_num(torch.inf, torch.inf)
-        self._least.scatter_reduce_(0, walk.rows[:, None].expand_as(leads), leads, "amin")
+    def copy(self) -> "Pairs":
+        pairs = copy.copy(self)
+        pairs._least = self._least.clone()
+        return pairs
+
+    def observe(self, at: Iterate, logits: Tensor) -> None:
+        leads = self._leads(logits, at.goal, at.rows).nan_to_num_(torch.inf, torch.inf).amin(0)
+        self._least.scatter_reduce_(0, at.rows[:, None].expand_as(leads), leads, "amin")
 
     def loosen(self, flagged: Tensor) -> None:
         """Sets the flagged samples back a little, once their radius has shrunk."""
@@ -45,7 +59,7 @@ class Pairs:
     def left(self) -> Tensor:
         """Per sample and rival, the share of the clean lead that is left; inf once it is moot."""
         left = (self._least / self._clean).nan_to_num(torch.inf, torch.inf)
-        return left.where(self._search.judge.open[:, None], torch.inf)
+        return left.where(self._judge.open[:, None], torch.inf)
 
     def nearest_samples(self, count: int) -> Tensor:
         """The rows of the open samples that have least of a lead left."""
@@ -57,11 +71,17 @@ class Pairs:
         flags = torch.zeros_like(self._least, dtype=torch.bool).scatter_(1, nearest, True)
         return flags & self.left().isfinite()
 
-    def lanes(self, flags: Tensor) -> tuple[Tensor, Tensor | None]:
+    def runs(self, flags: Tensor) -> tuple[Tensor, Tensor | None]:
         """The flagged pairs as rows and rivals, nearest first."""
-        rows, rivals = flags.nonzero().T
-        order = self.left()[rows, rivals].argsort(stable=True)
-        return rows[order], None if self.targeted else rivals[order]
+        rows, columns = flags.nonzero().T
+        order = self.left()[rows, columns].argsort(stable=True)
+        return rows[order], self.rivals(rows[order], columns[order])
+
+    def rivals(self, rows: Tensor, columns: Tensor) -> Tensor | None:
+        """The classes at these places."""
+        if self._targeted:
+            return None
+        return columns if self._followed is None else self._followed[rows, columns]
 
 
 def lowest(values: Tensor, count: int) -> Tensor:

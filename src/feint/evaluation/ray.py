@@ -143,4 +143,4 @@ def _attack(worker: Worker, index: int, block: Block, threads: int) -> Result:
     # Ray hands out arrays that cannot be written to, and some libraries insist.
     worker = copy.deepcopy(worker)
     with worker.at_work(time.monotonic()):
-        return worker.attack(index, block, Progress(len(worker.space), False))
+        return worker.attack(index, Progress(len(worker.space), False), block)

@@ -20,7 +20,7 @@ def weigh_columns(search: Search) -> None:
     assert isinstance(block, TableBlock)
     changed = (judge.examples != block.inputs) & ~block.inputs.isnan() & judge.found.cpu()[:, None]
     weights = changed.double()
-    if changed.any() and not search.budget.limited and judge.draws == 1:
+    if changed.any() and not search.budget.limited and not judge.is_random:
         measured = changed.sum(1).cumsum(0) <= max(_MOST_QUERIES, changed.shape[1])
         rows, columns = (changed & measured[:, None]).nonzero().T
         together = torch.eye(changed.shape[1], dtype=torch.bool)

@@ -4,27 +4,35 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from feint.core.arrays import as_array
-from feint.core.eval_mode import EvalMode, seeded
+from feint.core.call import Call
+from feint.core.eval_mode import seeded
 from feint.core.options import Options
+from feint.core.outcome import Cost
 from feint.core.progress import Progress
 from feint.evaluation import findings, outcome
 from feint.models import misreads
-from feint.models.base import Answer
-from feint.models.connect import adapt
+from feint.models.base import Answer, Model
+from feint.models.connect import connect_in
 from feint.models.labels import LabelFormat
 from feint.search.budget import Budget
-from feint.search.goal import Goal, Labels
+from feint.search.goal import Labels
 from feint.search.judge import make_judge
-from feint.search.result import Cost, Result
+from feint.search.oracle import ModelOracle
+from feint.search.result import Result
 from feint.search.search import Search
 from feint.threats.block import Block
 from feint.threats.space import Space
+
+# An exact search's last verdicts and audit take about as long as this many passes over a block.
+_CLOSING_PASSES = 5
 
 
 @dataclass(frozen=True)
@@ -34,17 +42,20 @@ class Job:
     Attributes:
         name: The named method, or `None` for the default search.
         search: Does the work, given the block's search and its samples' place in the data.
+            It returns its coverage: the samples that it searched competently.
         passes: Roughly how many model passes a sample takes, which says whether tuning pays.
         finish: Has the last word on a block, after the search at every eps.
         settings: Whatever else decides the results, for a checkpoint to compare.
+        is_default: Whether Feint chose the method, and so may choose half precision too.
         on_victim: Whether the model is a transfer attack's victim.
     """
 
     name: str | None
-    search: Callable[[Search, slice], None]
+    search: Callable[[Search, slice], Tensor]
     passes: float
-    finish: Callable[[Search], None] = lambda _: None
+    finish: Callable[[Search, Tensor], None] = lambda search, covered: None
     settings: Any = None
+    is_default: bool = False
     on_victim: bool = False
 
 
@@ -54,108 +65,139 @@ class Worker:
     def __init__(
         self, model: Any, space: Space, labels: Labels, options: Options, job: Job
     ) -> None:
-        self.model, self.space, self.labels, self.options, self.job = (
-            model,
-            space,
-            labels,
-            options,
-            job,
-        )
-        self._expected = labels.expected
+        self.model, self.space, self.labels = model, space, labels
+        self.options, self.job = options, job
 
-    def block(self, index: int) -> Block:
-        return self.space.block(self.space.spans[index], self.space.threat.budgets[0])
+    def block(self, index: int, device: torch.device | None = None) -> Block:
+        return self.space.block(self.space.spans[index], self.space.threat.budgets[0], device)
 
     @contextmanager
     def at_work(self, began: float) -> Iterator[None]:
         """Borrows the model. A time limit counts from `began`."""
-        with torch.inference_mode(False), torch.no_grad(), EvalMode() as loan:
-            self._adapter = adapt(self.model, self.space, loan, self.options)
-            self._began, self._done, self._introduced = began, 0, False
+        with Call(self.options) as self._call:
+            self._began, self._done = began, 0
+            self._adapter: Model | None = None
             try:
                 yield
             finally:
-                del self._adapter
+                del self._adapter, self._call
 
-    def attack(self, index: int, block: Block, progress: Progress) -> Result:
-        if index and not self._introduced:
-            with self.begin(0, self.block(0), progress):
+    def attack(self, index: int, progress: Progress, block: Block | None = None) -> Result:
+        """`block` is for a worker that does not hold its samples."""
+        if index and self._adapter is None:
+            with self.begin(0, progress):
                 pass
-        adapter, span, budgets = self._adapter, self.space.spans[index], self.space.threat.budgets
-        before, robust = Cost(-adapter.forwards, -adapter.gradients, -time.monotonic()), []
-        self._done += len(block)
-        with self.begin(index, block, progress) as search:
+        span, budgets = self.space.spans[index], self.space.threat.budgets
+        before, robust = self.cost(), []
+        self._done += span.stop - span.start
+        with self.begin(index, progress, block) as search:
             judge = search.judge
             for done, eps in enumerate(budgets):
                 progress.block(span, done, len(budgets))
                 search.set_eps(eps)
-                self.job.search(search, span)
+                covered = self.job.search(search, span)
                 judge.give_verdicts()
-                decided = judge.status(search.searched) != "undecided"
-                robust.append(as_array(judge.correct) * decided)
-            self.job.finish(search)
-        if isinstance(self.space.threat.eps, tuple):
+                if isinstance(self.space.threat.eps, tuple):
+                    robust.append(as_array(judge.correct) * (judge.status(covered) != "undecided"))
+            self.job.finish(search, covered)
+        if robust:
             search.details["correct_at_eps"] = np.minimum.accumulate(np.stack(robust, 1), 1)
-        cost = before + Cost(adapter.forwards, adapter.gradients, time.monotonic())
         settings = {"method": self.job.name, "labelled": self.labels.given}
         settings |= outcome.settings_of(search, self.space, self.options)
-        return outcome.block_result(search, self.space, span, cost, settings)
+        return outcome.block_result(search, covered, self.space, span, self.cost(before), settings)
+
+    def cost(self, since: Cost | None = None) -> Cost:
+        model, since = self._adapter, since or Cost()
+        forwards, gradients = (model.forwards, model.gradients) if model else (0, 0)
+        seconds = time.monotonic() - self._began - since.seconds
+        return Cost(forwards - since.forwards, gradients - since.gradients, seconds)
 
     @contextmanager
-    def begin(self, index: int, block: Block, progress: Progress) -> Iterator[Search]:
+    def begin(self, index: int, progress: Progress, block: Block | None = None) -> Iterator[Search]:
         """A block's search, with its clean samples judged and the model's draws seeded."""
-        adapter, options, space = self._adapter, self.options, self.space
-        search_seed, model_seed = np.random.SeedSequence([options.seed, index]).generate_state(2)
-        deadline = options.time_limit and self._began + options.time_limit * self._done / len(space)
-        limits = (options.queries, deadline, len(space.threat.budgets), adapter.calls)
-        budget = Budget(len(block), adapter.device, *limits)
-        adapter.expect(*self._expected)
-
-        def goal_for(prediction: torch.Tensor) -> Goal:
-            if not self._introduced:
-                self.labels.bind(adapter.output_format.class_count, adapter.classes)
-            return self.labels.goal(space.spans[index], prediction)
-
-        def new_search() -> Search:
-            judge = make_judge(adapter, block, budget, goal_for, probes=1 if self.job.name else 4)
-            layout = (space.shape, space.channel_axis)
-            return Search(judge, *layout, int(search_seed), progress, self._classes)
-
-        with seeded(int(model_seed)):
-            search = new_search()
-            if not self._introduced:
-                self._check_model(search)
-                if adapter.answers_alone:  # The clean samples were judged in batches.
-                    search = new_search()
-            if search.judge.draws > 1:
+        seeds = np.random.SeedSequence([self.options.seed, index]).generate_state(2).tolist()
+        with seeded(seeds[1]):
+            if self._adapter is None:
+                search = self._first_search(index, seeds[0], progress, block)
+            else:
+                block = block or self.block(index, self._adapter.device)
+                self._adapter.begin_block()
+                budget = self._budget(self._adapter, block)
+                search = self._search(self._adapter, block, budget, index, seeds[0], progress)
+            if search.judge.is_random:
                 search.findings.append(findings.RANDOM)
-            if not self._introduced:
-                self._tune(search)
-            self._introduced = True
             yield search
 
-    def _check_model(self, search: Search) -> None:
+    def _first_search(
+        self, index: int, seed: int, progress: Progress, given: Block | None
+    ) -> Search:
+        block, expected = given or self.block(index), self.labels.expected
+        points = block.for_model(block.inputs)
+        self._adapter = model = connect_in(
+            self.model, self.space, points, self._call, labels=expected
+        )
+        if given is None and block.inputs.device != model.device:
+            block = self.block(index, model.device)
+        self.labels.bind(model.output_format.class_count, model.classes)
+        budget = self._budget(model, block)
+        budget.set_aside(_CLOSING_PASSES * model.first_answer_seconds)
+        search = self._search(model, block, budget, index, seed, progress, model.first_answer)
+        if self._must_answer_alone(search):  # The clean samples were judged in batches.
+            search = self._search(model, block, budget, index, seed, progress)
+        self._tune(search)
+        return search
+
+    def _budget(self, model: Model, block: Block) -> Budget:
+        limit, space = self.options.time_limit, self.space
+        deadline = limit and self._began + limit * self._done / len(space)
+        limits = (self.options.queries, deadline, len(space.threat.budgets))
+        return Budget(len(block), model.device, *limits, model.calls)
+
+    def _search(
+        self,
+        model: Model,
+        block: Block,
+        budget: Budget,
+        index: int,
+        seed: int,
+        progress: Progress,
+        clean: Answer | None = None,
+    ) -> Search:
+        budget.charge(torch.arange(len(block), device=model.device))
+        if clean is None:
+            began = time.monotonic()
+            clean = model.answer(block.for_model(block.inputs))
+            if "structure" in model.offers:
+                budget.set_aside(_CLOSING_PASSES * (time.monotonic() - began))
+
+        def classes() -> np.ndarray:
+            shown = model.output_format
+            return shown.labels if isinstance(shown, LabelFormat) else self.labels.classes
+
+        goal_for = partial(self.labels.goal, self.space.spans[index])
+        judge = make_judge(model, block, budget, goal_for, clean, 4 if self.job.is_default else 1)
+        oracle = ModelOracle(model, block, budget)
+        return Search(judge, oracle, self.space.layout, seed, progress, classes)
+
+    def _must_answer_alone(self, search: Search) -> bool:
+        """Refuses a model that would be misread. One whose samples mix is asked one at a time."""
         judge = search.judge
         clean = Answer(judge.clean_scores, judge.clean_logits, judge.clean_prediction)
-        flags = {"is_random": judge.draws > 1, "is_victim": self.job.on_victim}
+        flags = {"is_random": judge.is_random, "is_victim": self.job.on_victim}
         probe = misreads.Probe.in_block(
             judge.model, judge.block, search.domain, clean, judge.budget, **flags
         )
         labels = judge.goal.label if self.labels.given else None
-        misreads.check(probe, labels, eight_bit=self.space.dtype == torch.uint8)
-
-    def _classes(self) -> np.ndarray:
-        reading = self._adapter.output_format
-        return reading.labels if isinstance(reading, LabelFormat) else self.labels.classes
+        return misreads.check(probe, labels, eight_bit=self.space.dtype == torch.uint8)
 
     def _tune(self, search: Search) -> None:
-        adapter, job, precision = search.model, self.job, self.options.precision
-        later = len(self.space) - len(search.attempt)
-        work = (len(search.open_rows()) + later) * job.passes
+        judge, precision = search.judge, self.options.precision
+        later = len(self.space) - len(judge.open)
+        work = (len(search.open_rows()) + later) * self.job.passes
         # Checking a copy takes queries, and a random model gives nothing to check it against.
-        unchecked = self.options.queries is not None or search.judge.draws > 1
-        rows = (~search.judge.gave_nan).nonzero()[:2, 0]
-        if not unchecked and len(rows) and work and (work >= 32 or adapter.is_locked):
-            half = precision == "fast" or (precision == "auto" and not job.name and adapter.is_wide)
-            points = search.judge.block.points(rows, search.region.origin[rows])
-            adapter.tune(points, search.judge.clean_logits[rows], half=half)
+        if self.options.queries is not None or judge.is_random or work < 32:
+            return
+        if len(rows := (~judge.gave_nan).nonzero()[:2, 0]):
+            half = None if precision == "auto" and self.job.is_default else precision == "fast"
+            points = judge.block.points(rows, search.region.origin[rows])
+            search.model.tune(points, judge.clean_logits[rows], half=half)

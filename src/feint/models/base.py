@@ -37,6 +37,7 @@ class Model(ABC):
         dtype: The precision of searches.
         rounding: The relative rounding error of the model's own arithmetic.
         first_answer: Its answer about the samples that it was connected with.
+        first_answer_seconds: How long that took, for a model that offers its structure.
         classes: The model's own labels, if it has any.
         notes: What users should know about how the model was read.
         libraries: The packages besides PyTorch whose versions a result depends on.
@@ -58,6 +59,7 @@ class Model(ABC):
     notes: tuple[Finding, ...] = ()
     libraries: tuple[str, ...] = ()
     calls = 1
+    first_answer_seconds = 0.0
     forwards = gradients = 0
     steady = may_be_cut = False
     may_be_random = True

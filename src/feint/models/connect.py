@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -70,7 +71,9 @@ def connect_in(
     model, options = recognise(model), options or call.options
     if isinstance(model, UnpackedPipeline):
         estimator = _estimator(model, space, options)
+        began = time.monotonic()
         estimator.first_answer = estimator.answer(points)
+        estimator.first_answer_seconds = time.monotonic() - began
         return estimator
     if isinstance(model, nn.Module):
         _check_numbers(space)

@@ -32,8 +32,15 @@ class Budget:
         self.cap, self._deadline, self.verdicts = cap, deadline, verdicts
         self.reserve, self.timed_out = 0, False
         self._ration: Tensor | None = None
-        self.spent = torch.zeros(count, dtype=torch.long, device=device)
+        self._spent = torch.zeros(count, dtype=torch.long, device=device)
+        # The steps of a descent charge the same rows again and again, and are booked at once.
+        self._unbooked_rows, self._unbooked = self._spent[:0], 0
         self.starved = torch.zeros(count, dtype=torch.bool, device=device)
+
+    @property
+    def spent(self) -> Tensor:
+        self._book()
+        return self._spent
 
     @property
     def limited(self) -> bool:
@@ -48,13 +55,10 @@ class Budget:
     def seconds_left(self) -> float:
         return math.inf if self._deadline is None else self._deadline - time.monotonic()
 
-    @contextmanager
-    def setting_aside(self, times: int) -> Iterator[None]:
-        """Ends searches earlier by so many times what this work takes, to end a run in time."""
-        began = time.monotonic()
-        yield
+    def set_aside(self, seconds: float) -> None:
+        """Ends searches so much earlier, for the work that must follow them."""
         if self._deadline is not None:
-            self._deadline -= times * (time.monotonic() - began)
+            self._deadline -= seconds
 
     @contextmanager
     def at_most(self, passes: int | None) -> Iterator[None]:
@@ -73,7 +77,20 @@ class Budget:
         return int((ends - self.spent)[rows].min()) // self._calls if len(rows) else 0
 
     def charge(self, rows: Tensor, passes: int = 1) -> None:
-        self.spent.index_add_(0, rows, torch.full_like(rows, passes * self._calls))
+        if rows is not self._unbooked_rows:
+            self._book()
+        self._unbooked_rows = rows
+        self._unbooked += passes * self._calls
+
+    def _book(self) -> None:
+        if self._unbooked:
+            rows = self._unbooked_rows
+            self._spent.index_add_(0, rows, torch.full_like(rows, self._unbooked))
+            self._unbooked = 0
+
+    def cut_short(self, flagged: Tensor) -> None:
+        """Notes that a limit took from these samples a search that they would have had."""
+        self.starved |= flagged
 
     def allows(self, rows: Tensor, passes: int, *, verdict: bool = False) -> Tensor:
         """Whether each entry of `rows`, which may repeat, can have that many more passes.

@@ -1,6 +1,6 @@
 """What counts as a success for each sample, from the user's labels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,11 @@ _MANY_CLASSES = 2000
 class Goal:
     """Per row, as class indices: leave `label`, or reach `target` if there is one.
 
+    Logits may have further axes in front of the rows and the classes.
+
     Attributes:
         scale: The margin of the clean input, which makes margins comparable between rows.
+        tolerance: How far below 0 a margin must be for an example to hold in any batch.
         rival: In an untargeted search, the class that this row is pushed towards. Any wrong
             class still counts as a success.
     """
@@ -27,36 +30,46 @@ class Goal:
     label: Tensor
     target: Tensor | None = None
     scale: Tensor | None = None
+    tolerance: Tensor | float = 0.0
     rival: Tensor | None = None
 
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
     def __getitem__(self, rows: Tensor | slice) -> "Goal":
-        return replace(self, **{k: v[rows] for k, v in vars(self).items() if v is not None})
+        return Goal(**vars(self) | {name: value[rows] for name, value in self.tensors.items()})
 
     @property
     def unit(self) -> Tensor:
-        """`scale`, which every goal in a search has."""
-        assert self.scale is not None
-        return self.scale
+        """`scale`, or 1 where the clean margins are not known."""
+        return (
+            torch.ones_like(self.label, dtype=torch.float32) if self.scale is None else self.scale
+        )
 
     def met_by(self, prediction: Tensor) -> Tensor:
         return prediction != self.label if self.target is None else prediction == self.target
 
     def split(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """The logit of the label (or target), and all logits with that one at -inf."""
-        own = (self.label if self.target is None else self.target)[:, None]
-        return logits.gather(1, own)[:, 0], logits.scatter(1, own, -torch.inf)
+        place = self._place(logits)
+        return logits.gather(-1, place)[..., 0], logits.scatter(-1, place, -torch.inf)
 
     def margin(self, logits: Tensor) -> Tensor:
         """How far the goal is, in logits. It is negative once the goal is met."""
-        if logits.shape[1] > _MANY_CLASSES:  # `split` would copy them all.
-            place = (self.label if self.target is None else self.target)[:, None]
-            best, places = logits.topk(2)
-            lead = (logits.gather(1, place) - best.gather(1, (places[:, :1] == place).long()))[:, 0]
+        if logits.shape[-1] > _MANY_CLASSES:  # `split` would copy them all.
+            place, (best, places) = self._place(logits), logits.topk(2)
+            other = best.gather(-1, (places[..., :1] == place).long())
+            lead = (logits.gather(-1, place) - other)[..., 0]
         else:
             own, others = self.split(logits)
             # max, unlike amax, gives a tie's whole gradient to one class.
-            lead = own - others.max(1).values
+            lead = own - others.max(-1).values
         return lead if self.target is None else -lead
+
+    def _place(self, logits: Tensor) -> Tensor:
+        own = self.label if self.target is None else self.target
+        return own.expand(logits.shape[:-1])[..., None]
 
 
 class Labels:
@@ -157,8 +170,8 @@ class Labels:
             known = f"0 to {len(places) - 1}" if self._named is None else str(list(places))[:200]
             raise InputError(
                 f"{name} holds the label {labels[row]!r}, first in row {row}, which the model "
-                f"cannot give: its classes are {known}. To name the model's outputs, pass "
-                "classes=[...]."
+                f"cannot give: its classes are {known}.",
+                cure="To name the model's outputs, pass `classes=[...]`.",
             )
         return indices
 

@@ -4,9 +4,11 @@ The judge sees the exact array that the user gets back. It checks the budget and
 float64, and asks the user's own model.
 """
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -18,38 +20,71 @@ from feint.search.budget import Budget
 from feint.search.goal import Goal
 from feint.threats.block import Block
 
+Value = TypeVar("Value")
+
 VERDICT_DRAWS = 100
 _SCREENING_DRAWS = 40
-# An exact search's last verdicts and audit take about as long as this many passes over a block.
-_CLOSING_PASSES = 5
 
 
 class Disagreement(Exception):
     """The user's model has contradicted a proof, or the copy that proofs rest on."""
 
 
-def best_per_row(rows: Tensor, key: Tensor) -> Tensor:
-    """For each distinct row, the position of its entry with the least key."""
-    order = key.argsort(stable=True)
-    order = order[rows[order].argsort(stable=True)]
-    first = torch.ones_like(order, dtype=torch.bool)
-    first[1:] = rows[order][1:] != rows[order][:-1]
-    return order[first]
+def best_per_row(rows: Tensor, key: Tensor, wanted: Tensor | None = None) -> Tensor:
+    """For each distinct row, the position of its wanted entry with the least key."""
+    order = torch.arange(len(rows), device=rows.device)
+    order = order if wanted is None else order[wanted]
+    if len(order) < 2:
+        return order
+    order = order[key[order].argsort(stable=True)]
+    ordered, places = rows[order].sort(stable=True)
+    return order[places[ordered.diff(prepend=ordered[:1] - 1) != 0]]
+
+
+class Assessment(NamedTuple):
+    """Per sample: whether the threat allows its example, and whether the model was asked."""
+
+    valid: Tensor
+    judged: Tensor
+
+
+class _ReadOnly(Generic[Value]):
+    """Shows the attribute that has the same name with an underscore before it."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, judge: Any, owner: type) -> Value:
+        return getattr(judge, f"_{self._name}")
+
+    def __set__(self, judge: Any, value: Value) -> None:
+        raise AttributeError(f"Only the judge changes its {self._name}.")
 
 
 class Judge:
-    """Holds the best example of each sample in a block.
+    """Holds the best example of each sample in a block. Others read its state, and never write it.
 
     Attributes:
+        draws: The model passes that it takes to judge one example.
         open: Whether a search could still change the sample's outcome.
-        clearance: How far below 0 a margin must be for the example to hold in any batch.
-            One that is nearer is kept, but any clear one replaces it.
+        found: Whether the sample has an example.
+        clear: Whether that is past the goal's tolerance. One that is not is kept, but any clear
+            one replaces it.
+        size, scores, prediction, correct, method: Of the example, or of the input without one.
         lower_bound: No example is smaller than this, by a proof.
     """
 
-    goal: Goal
-    clean_correct: Tensor
-    draws = 1
+    draws, is_random = 1, False
+
+    block, goal = _ReadOnly[Block](), _ReadOnly[Goal]()
+    clean_scores, clean_logits = _ReadOnly[Tensor](), _ReadOnly[Tensor]()
+    clean_prediction, clean_correct = _ReadOnly[Tensor](), _ReadOnly[Tensor]()
+    skipped, misclassified = _ReadOnly[Tensor](), _ReadOnly[Tensor]()
+    open, found, clear = _ReadOnly[Tensor](), _ReadOnly[Tensor](), _ReadOnly[Tensor]()
+    examples, size, method = _ReadOnly[Tensor](), _ReadOnly[Tensor](), _ReadOnly[np.ndarray]()
+    scores, prediction, correct = _ReadOnly[Tensor](), _ReadOnly[Tensor](), _ReadOnly[Tensor]()
+    gave_nan, lower_bound = _ReadOnly[Tensor](), _ReadOnly[Tensor]()
+    tolerance = _ReadOnly[Tensor]()
 
     def __init__(
         self,
@@ -58,94 +93,59 @@ class Judge:
         budget: Budget,
         goal_for: Callable[[Tensor], Goal],
         clean: Answer,
-        jitter: float,
+        tolerance: Tensor,
     ) -> None:
-        self.model, self.block, self.budget, self._jitter = model, block, budget, jitter
-        self.clean_scores, self.clean_logits, self.clean_prediction = clean
-        self.tolerance = rounding_noise(model, clean.logits).clamp(min=4 * jitter)
-        self._observe_inputs(goal_for)
-        self.goal = replace(
-            self.goal, scale=self.goal.margin(self.clean_logits).abs() + self.tolerance
-        )
+        self.model, self.budget, self._block, self._tolerance = model, budget, block, tolerance
+        self._clean_scores, self._clean_logits, self._clean_prediction = clean
+        self._aim_at(self._observe_inputs(goal_for))
 
-        self.skipped = self.goal.label == (-1 if self.goal.target is None else self.goal.target)
-        self.gave_nan = self.clean_scores.isnan().any(1)
-        self.misclassified = self._meets_goal_untouched() & ~self.gave_nan & ~self.skipped
-        self.open = ~(self.misclassified | self.skipped | self.gave_nan)
-        self.clean_correct = self.clean_correct * ~self.gave_nan
+    def _observe_inputs(self, goal_for: Callable[[Tensor], Goal]) -> Goal:
+        self._clean_votes = self._clean_prediction[None]
+        return goal_for(self._clean_prediction)
 
-        self.examples = block.inputs.clone()
-        self.scores, self.prediction = self.clean_scores.clone(), self.clean_prediction.clone()
-        self.correct = self.clean_correct.clone()
-        self.found, self.clear = torch.zeros_like(self.open), torch.zeros_like(self.open)
-        self.size = torch.full_like(self.tolerance, torch.inf)
-        self.lower_bound = torch.zeros(len(block), dtype=torch.float64, device=self.open.device)
-        self.method = np.full(len(block), "", dtype=object)
-        self._held = False
+    def _aim_at(self, goal: Goal) -> None:
+        """Begins with no example and no proof."""
+        scale = goal.margin(self._clean_logits).abs() + self._tolerance
+        self._goal = replace(goal, scale=scale, tolerance=self._tolerance)
+        self._clean_share = goal.met_by(self._clean_votes).float().mean(0)
+        self._skipped = goal.label == (-1 if goal.target is None else goal.target)
+        self._gave_nan = self._clean_scores.isnan().any(1)
+        attacked = ~(self._gave_nan | self._skipped)
+        self._misclassified = self._meets_goal_untouched() & attacked
+        self._open = attacked & ~self._misclassified
+        right = (self._clean_votes == goal.label) & ~self._gave_nan
+        self._clean_correct = right.float().mean(0)
 
-    def _observe_inputs(self, goal_for: Callable[[Tensor], Goal]) -> None:
-        self.goal = goal_for(self.clean_prediction)
-        self.clean_correct = (self.clean_prediction == self.goal.label).float()
+        self._examples, self._scores = self._block.inputs.clone(), self._clean_scores.clone()
+        self._prediction = self._clean_prediction.clone()
+        self._correct = self._clean_correct.clone()
+        self._found, self._clear = torch.zeros_like(attacked), torch.zeros_like(attacked)
+        self._pinned, self._held = torch.zeros_like(attacked), False
+        self._size = torch.full_like(self._tolerance, torch.inf)
+        self._method = np.full(len(attacked), "", dtype=object)
+        self.withdraw_proofs()
 
     def _meets_goal_untouched(self) -> Tensor:
-        return self.goal.met_by(self.clean_prediction)
+        return self._clean_share > 0.5
 
-    def submit(self, rows: Tensor, delta: Tensor, method: str | None) -> Tensor:
-        """Judges perturbations, rounded inwards. Says for each whether it is a clear success."""
-        examples = self.block.realize(rows.to(self.examples.device), delta)
-        return self.submit_examples(rows, examples, method)
+    def afresh(self, goal: Goal | None = None) -> Self:
+        """A judge of the same samples, for this goal or another, that holds no example yet."""
+        judge = copy.copy(self)
+        judge._aim_at(goal or self._goal)
+        return judge
 
-    def submit_examples(self, rows: Tensor, examples: Tensor, method: str | None) -> Tensor:
-        """Judges finished examples, as they are."""
-        here = self.examples.device
-        passed = self.block.admits(rows.to(here), examples).to(rows.device)
-        passed &= self.budget.allows(rows, self.draws, verdict=self.draws == 1)
-        if not passed.any():
-            return passed
-        if not passed.all():
-            rows, examples = rows[passed], examples[passed.to(here)]
-        size = self.block.distance(rows.to(here), examples).to(self.size.dtype).to(rows.device)
-        clear = self._weigh(rows, examples, size, method)
-        self._settle()
-        return passed.masked_scatter(passed, clear)
+    def begin(self, block: Block, pinned: Tensor) -> None:
+        """Judges within this block's eps from now on. A pinned sample needs no search there."""
+        reopened = self._open | self._pinned
+        self._block, self._pinned, self._open = block, reopened & pinned, reopened & ~pinned
 
-    def _ask(self, rows: Tensor, examples: Tensor) -> Answer:
-        self.budget.charge(rows)
-        answer = self.model.answer(self.block.for_model(examples))
-        self.gave_nan[rows[answer.scores.isnan().any(1)]] = True
-        return answer
-
-    def _weigh(self, rows: Tensor, examples: Tensor, size: Tensor, method: str | None) -> Tensor:
-        (scores, logits, prediction), goal = self._ask(rows, examples), self.goal[rows]
-        success = goal.met_by(prediction) & ~scores.isnan().any(1) & (size > 0) & self.open[rows]
-        clear = success & ((goal.margin(logits) < -self.tolerance[rows]) | self.model.steady)
-        for tier in (clear, success & ~clear):
-            better = torch.where(clear == self.clear[rows], size < self.size[rows], clear)
-            chosen = self._choose(rows, examples, size, tier & better, size, method)
-            row = rows[chosen]
-            self.found[row], self.clear[row] = True, clear[chosen]
-            self.scores[row], self.prediction[row] = scores[chosen], prediction[chosen]
-            self.correct[row] = (prediction == goal.label)[chosen].float()
-        return clear
-
-    def _choose(
-        self,
-        rows: Tensor,
-        examples: Tensor,
-        size: Tensor,
-        better: Tensor,
-        key: Tensor,
-        method: str | None,
-    ) -> Tensor:
-        """Stores each row's best of the `better` examples, and returns their positions."""
-        chosen = better.nonzero()[:, 0]
-        chosen = chosen[best_per_row(rows[chosen], key[chosen])]
-        row, here = rows[chosen], self.examples.device
-        self.examples[row.to(here)] = examples[chosen.to(here)]
-        self.size[row] = size[chosen]
-        if method is not None:
-            self.method[row.cpu().numpy()] = method
-        return chosen
+    @contextmanager
+    def only(self, flagged: Tensor) -> Iterator[None]:
+        """Closes all other samples for a while."""
+        others = self._open & ~flagged
+        self._open = self._open & flagged
+        yield
+        self._open = self._open | others
 
     @contextmanager
     def keeping_open(self) -> Iterator[None]:
@@ -156,47 +156,123 @@ class Judge:
         self._settle()
 
     def _settle(self) -> None:
-        if self.block.eps is not None and not self._held:
-            self.open &= ~self.clear
+        if self._block.eps is not None and not self._held:
+            self._open = self._open & ~self._clear
+
+    def submit(self, rows: Tensor, delta: Tensor, method: str | None) -> Tensor:
+        """Judges perturbations, rounded inwards. Says for each whether it is a clear success."""
+        examples = self._block.realize(rows, delta)
+        return self.submit_examples(rows, examples, method)
+
+    def submit_examples(self, rows: Tensor, examples: Tensor, method: str | None) -> Tensor:
+        """Judges finished examples, as they are."""
+        passed = self._admits(rows, examples) & self.can_judge(rows)
+        chosen = passed.nonzero()[:, 0]
+        if not len(chosen):
+            return passed
+        if len(chosen) < len(rows):
+            rows, examples = rows[chosen], examples[chosen.to(examples.device)]
+        passed[chosen] = self._weigh(rows, examples, method, describe_failures=False)
+        return passed
+
+    def assess(self, examples: Tensor, method: str) -> Assessment:
+        """Judges one final example for each sample. Its scores are kept also if it fails."""
+        every = torch.arange(len(examples), device=self._open.device)
+        valid = self._admits(every, examples)
+        judged = valid & ~self._skipped
+        judged[judged.clone()] = self.can_judge(every[judged])
+        if len(rows := every[judged]):
+            self._weigh(rows, examples[rows.to(examples.device)], method, describe_failures=True)
+        return Assessment(valid, judged)
+
+    def can_judge(self, rows: Tensor) -> Tensor:
+        """Whether the budget allows an example of each to be judged."""
+        return self.budget.allows(rows, self.draws, verdict=not self.is_random)
+
+    def _admits(self, rows: Tensor, examples: Tensor) -> Tensor:
+        return self._block.admits(rows, examples).to(rows.device)
+
+    def _sizes(self, rows: Tensor, examples: Tensor) -> Tensor:
+        size = self._block.distance(rows, examples)
+        return size.to(self._size.dtype).to(rows.device)
+
+    def _ask(self, rows: Tensor, examples: Tensor) -> Answer:
+        self.budget.charge(rows)
+        return self.model.answer(self._block.for_model(examples))
+
+    def note_nan(self, rows: Tensor, flagged: Tensor) -> None:
+        """The model gave NaN near the flagged rows, so no search of them shows robustness."""
+        self._gave_nan |= _any_per_row(rows, flagged, len(self._open))
+
+    def _weigh(
+        self, rows: Tensor, examples: Tensor, method: str | None, describe_failures: bool
+    ) -> Tensor:
+        """Keeps the examples that are their samples' best yet. Flags the clear successes."""
+        (scores, logits, prediction), goal = self._ask(rows, examples), self._goal[rows]
+        size, nan = self._sizes(rows, examples), scores.isnan().any(1)
+        self.note_nan(rows, nan)
+        success = goal.met_by(prediction) & ~nan & (size > 0) & self._open[rows]
+        clear = success & ((goal.margin(logits) < -goal.tolerance) | self.model.steady)
+        better = torch.where(clear == self._clear[rows], size < self._size[rows], clear)
+        # Among one sample's examples too, any clear one goes before the others.
+        has_clear = _any_per_row(rows, clear, len(self._open))[rows]
+        chosen = best_per_row(rows, size, success & better & (clear | ~has_clear))
+        row = self._keep(rows, examples, size, chosen, method)
+        self._found[row], self._clear[row] = True, clear[chosen]
+
+        shown = slice(None) if describe_failures else chosen
+        row = rows[shown]
+        self._scores[row], self._prediction[row] = scores[shown], prediction[shown]
+        self._correct[row] = ((prediction == goal.label) & ~nan)[shown].float()
+        self._settle()
+        return clear
+
+    def _keep(
+        self, rows: Tensor, examples: Tensor, size: Tensor, chosen: Tensor, method: str | None
+    ) -> Tensor:
+        """Stores the examples at the chosen positions, and gives their rows."""
+        row, here = rows[chosen], self._examples.device
+        self._examples[row.to(here)] = examples[chosen.to(here)]
+        self._size[row] = size[chosen]
+        if method is not None:
+            self._method[row.cpu().numpy()] = method
+        return row
 
     def perturbations(self, rows: Tensor) -> Tensor:
         """The best examples so far, less their inputs."""
-        rows = rows.to(self.examples.device)
-        return self.block.perturbations(rows, self.examples[rows])
-
-    def with_goal(self, goal: Goal) -> "Judge":
-        """A judge of the same kind, for the same samples, that holds no examples yet."""
-        clean = Answer(self.clean_scores, self.clean_logits, self.clean_prediction)
-        return type(self)(self.model, self.block, self.budget, lambda _: goal, clean, self._jitter)
+        rows = rows.to(self._examples.device)
+        return self._block.perturbations(rows, self._examples[rows])
 
     def adopt(self, other: "Judge", flagged: Tensor) -> None:
         """Takes another judge's examples, which must meet this one's goal too."""
         for name in ("examples", "scores", "prediction", "correct", "size"):
             mine = getattr(self, name)
             mine[flagged.to(mine.device)] = getattr(other, name)[flagged.to(mine.device)]
-        self.method[flagged.cpu().numpy()] = other.method[flagged.cpu().numpy()]
+        self._method[flagged.cpu().numpy()] = other.method[flagged.cpu().numpy()]
 
     def prove(self, rows: Tensor, bound: Tensor) -> None:
         """Takes note that no example of these samples is smaller than `bound`. NaN says nothing."""
-        self.lower_bound[rows] = self.lower_bound[rows].fmax(bound)
+        self._lower_bound[rows.cpu()] = self._lower_bound[rows.cpu()].fmax(bound.cpu())
 
     def withdraw_proofs(self) -> None:
-        self.lower_bound.zero_()
+        # On the CPU, since not every accelerator has float64.
+        self._lower_bound = torch.zeros(len(self._open), dtype=torch.float64)
 
     @property
     def certified(self) -> Tensor:
         """Whether each sample is proven to have no example."""
-        return ((self.lower_bound > self.block.radius) | self.lower_bound.isinf()) & ~self.found
+        proven = (self._lower_bound > self._block.radius) | self._lower_bound.isinf()
+        return proven.to(self._found.device) & ~self._found
 
     def give_verdicts(self) -> None:
         """Makes the examples in hand final, at the present eps."""
 
-    def status(self, searched: Tensor) -> np.ndarray:
-        """Each sample's status, given which of them a competent search has run on."""
-        survived = searched & ~self.gave_nan & (self.block.eps is not None)
-        flags = (self.skipped, self.misclassified, self.found, self.certified, survived)
+    def status(self, covered: Tensor) -> np.ndarray:
+        """Each sample's status, given which of them a competent search has covered."""
+        survived = (covered | self._pinned) & ~self._gave_nan & (self._block.eps is not None)
+        flags = (self._skipped, self._misclassified, self._found, self.certified, survived)
         names = ("skipped", "misclassified", "broken", "certified", "survived")
-        return np.select([flag.cpu().numpy() for flag in flags], names, "undecided")
+        return np.select(list(torch.stack(flags).cpu().numpy()), names, "undecided")
 
 
 class RandomModelJudge(Judge):
@@ -206,10 +282,10 @@ class RandomModelJudge(Judge):
     the worst example is kept even if it fails in under half of the draws.
     """
 
-    draws = _SCREENING_DRAWS
+    draws, is_random = _SCREENING_DRAWS, True
 
-    def _observe_inputs(self, goal_for: Callable[[Tensor], Goal]) -> None:
-        rows = torch.arange(len(self.block), device=self.model.device)
+    def _observe_inputs(self, goal_for: Callable[[Tensor], Goal]) -> Goal:
+        rows = torch.arange(len(self._block), device=self.model.device)
         self.budget.reserve = VERDICT_DRAWS * self.budget.verdicts
         least = 2 * VERDICT_DRAWS + self.budget.reserve
         if self.budget.cap is not None and self.budget.cap < least:
@@ -217,19 +293,20 @@ class RandomModelJudge(Judge):
                 f"The model is random, and judging it takes {VERDICT_DRAWS} draws of the input and "
                 f"of its example. Raise queries to at least {least}."
             )
-        self.gave_nan = torch.zeros_like(rows, dtype=torch.bool)
-        self.clean_scores, sample, votes = self._draw(rows, self.block.inputs, VERDICT_DRAWS)
-        self.clean_logits, self.clean_prediction = sample.mean(0), votes.mode(0).values
-        self.goal = goal_for(self.clean_prediction)
-        self.clean_correct = (votes == self.goal.label).float().mean(0)
-        self._clean_share = self.goal.met_by(votes).float().mean(0)
-        self._best = torch.full_like(self.tolerance, torch.inf)
+        self._clean_scores, sample, votes = self._draw(rows, self._block.inputs, VERDICT_DRAWS)
+        self._clean_votes = votes
+        self._clean_logits, self._clean_prediction = sample.mean(0), votes.mode(0).values
+        goal = goal_for(self._clean_prediction)
         # A mean margin this far below 0 is wrong in about three draws of four.
-        margins = torch.stack([self.goal.margin(draw) for draw in sample])
-        self.tolerance = self.tolerance.maximum(0.7 * margins.std(0).nan_to_num(0))
+        self._tolerance = self._tolerance.maximum(0.7 * goal.margin(sample).std(0).nan_to_num(0))
+        return goal
+
+    def _aim_at(self, goal: Goal) -> None:
+        super()._aim_at(goal)
+        self._best = torch.full_like(self._tolerance, torch.inf)
 
     def _meets_goal_untouched(self) -> Tensor:
-        return self._clean_share > (0.5 if self.block.eps is None else 1 - 1 / VERDICT_DRAWS / 2)
+        return self._clean_share > (0.5 if self._block.eps is None else 1 - 1 / VERDICT_DRAWS / 2)
 
     def _draw(self, rows: Tensor, examples: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
         """The mean scores, the logits of the first draws, and the prediction of every draw.
@@ -245,33 +322,44 @@ class RandomModelJudge(Judge):
                 sample.append(logits)
         return mean, torch.stack(sample), torch.stack(votes)
 
-    def _weigh(self, rows: Tensor, examples: Tensor, size: Tensor, method: str | None) -> Tensor:
-        _, sample, votes = self._draw(rows, examples, self.draws)
-        goal, logits = self.goal[rows], sample.mean(0)
+    def _weigh(
+        self, rows: Tensor, examples: Tensor, method: str | None, describe_failures: bool
+    ) -> Tensor:
+        scores, sample, votes = self._draw(rows, examples, self.draws)
+        goal, logits, size = self._goal[rows], sample.mean(0), self._sizes(rows, examples)
+        self.note_nan(rows, scores.isnan().any(1))
         share = goal.met_by(votes).float().mean(0)
-        if self.block.eps is None:
+        if self._block.eps is None:
             # Well over half, so that the verdict's fresh draws agree.
             clear = share >= 0.75
             key = size.where(clear, torch.inf)
         else:
             clear = share == 1
             key = (goal.margin(logits) / goal.unit).tanh() / 2 - share
-        better = (key < self._best[rows]) & self.open[rows] & (size > 0) & ~logits.isnan().any(1)
-        chosen = self._choose(rows, examples, size, better, key, method)
-        self._best[rows[chosen]], self.clear[rows[chosen]] = key[chosen], clear[chosen]
+        better = (key < self._best[rows]) & self._open[rows] & (size > 0) & ~logits.isnan().any(1)
+        chosen = best_per_row(rows, key, better)
+        row = self._keep(rows, examples, size, chosen, method)
+        self._best[row], self._clear[row] = key[chosen], clear[chosen]
+        self._settle()
         return clear
 
     def give_verdicts(self) -> None:
-        self.budget.reserve -= VERDICT_DRAWS
+        self.budget.reserve = max(0, self.budget.reserve - VERDICT_DRAWS)
         rows = self._best.isfinite().nonzero()[:, 0]
         if len(rows):
-            examples = self.examples[rows.to(self.examples.device)]
-            self.scores[rows], _, votes = self._draw(rows, examples, VERDICT_DRAWS)
-            self.prediction[rows] = votes.mode(0).values
-            self.correct[rows] = (votes == self.goal.label[rows]).float().mean(0)
-            met = self.goal[rows].met_by(votes).float().mean(0) > 0.5
-            self.found[rows] = met & ~self.scores[rows].isnan().any(1)
-        self.misclassified = self._best.isinf() & (self._clean_share > 0.5) & ~self.gave_nan
+            examples = self._examples[rows.to(self._examples.device)]
+            self._scores[rows], _, votes = self._draw(rows, examples, VERDICT_DRAWS)
+            nan = self._scores[rows].isnan().any(1)
+            self.note_nan(rows, nan)
+            self._prediction[rows] = votes.mode(0).values
+            self._correct[rows] = (votes == self._goal.label[rows]).float().mean(0)
+            self._found[rows] = (self._goal[rows].met_by(votes).float().mean(0) > 0.5) & ~nan
+        self._misclassified = self._best.isinf() & (self._clean_share > 0.5) & ~self._gave_nan
+
+
+def _any_per_row(rows: Tensor, flagged: Tensor, count: int) -> Tensor:
+    """For each of `count` samples, whether any of its entries is flagged."""
+    return rows.new_zeros(count).index_add_(0, rows, flagged.long()) > 0
 
 
 def rounding_noise(model: Model, logits: Tensor) -> Tensor:
@@ -293,27 +381,27 @@ def rounding_noise(model: Model, logits: Tensor) -> Tensor:
 
 
 def make_judge(
-    model: Model, block: Block, budget: Budget, goal_for: Callable[[Tensor], Goal], probes: int
+    model: Model,
+    block: Block,
+    budget: Budget,
+    goal_for: Callable[[Tensor], Goal],
+    clean: Answer,
+    probes: int,
 ) -> Judge:
     """The judge that suits the model, found by asking it about some samples again."""
-    rows = torch.arange(len(block), device=model.device)
-    inputs = block.for_model(block.inputs)
-    budget.charge(rows)
-    with budget.setting_aside(0 if model.structure is None else _CLOSING_PASSES):
-        clean = model.answer(inputs)
+    noise = rounding_noise(model, clean.logits)
     if not model.may_be_random:
-        return Judge(model, block, budget, goal_for, clean, 0)
-    logits = clean.logits
-    noise = rounding_noise(model, logits)
-    random, jitter = False, 0.0
+        return Judge(model, block, budget, goal_for, clean, noise)
+    rows, inputs = torch.arange(len(block), device=model.device), block.for_model(block.inputs)
+    varies, jitter = torch.zeros_like(noise[0], dtype=torch.bool), torch.zeros_like(noise[0])
     singles = [slice(i % len(rows), i % len(rows) + 1) for i in range(-probes, 0)]
     for some in (slice(0, 2 * probes - 1), *singles[1:]):
-        if not budget.allows(rows[some], 3, verdict=True).all():
+        if budget.limited and not budget.allows(rows[some], 3, verdict=True).all():
             continue
         budget.charge(rows[some], 2)
         first, second = (model.answer(inputs[some]).logits for _ in range(2))
-        random |= bool(((first - second).abs().amax(1) > 4 * noise[some]).any())
-        jitter = max(jitter, float((first - logits[some]).abs().nan_to_num(0).max()))
-    if random:
-        return RandomModelJudge(model, block, budget, goal_for, clean, 0)
-    return Judge(model, block, budget, goal_for, clean, jitter)
+        varies |= ((first - second).abs().amax(1) > 4 * noise[some]).any()
+        jitter = jitter.maximum((first - clean.logits[some]).abs().nan_to_num(0).max())
+    if varies:
+        return RandomModelJudge(model, block, budget, goal_for, clean, noise)
+    return Judge(model, block, budget, goal_for, clean, noise.maximum(4 * jitter))

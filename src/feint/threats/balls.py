@@ -57,6 +57,8 @@ def _fill(rates: Tensor, caps: Tensor, goal: Tensor) -> Tensor:
 
     The sum is concave and piecewise linear, so Newton's method from 0 never overshoots.
     """
+    if not rates.is_cpu:
+        return _fill_by_sorting(rates, caps, goal)
     tiny = torch.finfo(rates.dtype).tiny
     tolerance = (1e-5 if rates.dtype == torch.float32 else 1e-12) * goal
     slope, missing, scale = _total(rates * caps.sign()), goal, torch.zeros_like(goal)
@@ -69,6 +71,53 @@ def _fill(rates: Tensor, caps: Tensor, goal: Tensor) -> Tensor:
         missing = goal - _total(filled)
         slope = _total(filled.sub_(caps).sign_().mul_(rates)).neg_()
     return scale
+
+
+def _fill_by_sorting(rates: Tensor, caps: Tensor, goal: Tensor) -> Tensor:
+    """The same without a loop, whose test would make an accelerator wait.
+
+    A concave sum lies under the line of each of its pieces, so it is the last to reach `goal`.
+    """
+    rates = rates * caps.sign()
+    order = (caps / rates).nan_to_num_(torch.inf, torch.inf).argsort(1)
+    met = functional.pad(caps.gather(1, order).cumsum(1)[:, :-1], (1, 0))
+    rising = rates.gather(1, order).flip(1).cumsum(1).flip(1)
+    return ((goal - met) / rising).where(rising > 0, 0.0).amax(1, keepdim=True).clamp_(0, 1e30)
+
+
+def _threshold(reach: Tensor, room: Tensor, radius: Tensor) -> Tensor:
+    """The least k >= 0 at which the sum of clip(reach - k, 0, room) is at most `radius`.
+
+    That sum is piecewise linear. Newton's method is kept in a bracket, since it is not convex.
+    """
+    if not reach.is_cpu:
+        return _threshold_by_sorting(reach, room, radius)
+    tolerance = (1e-4 if reach.dtype == torch.float32 else 1e-12) * radius
+    below, above = torch.zeros_like(radius), reach.amax(1, keepdim=True)
+    k = below
+    for _ in range(_SOLVER_ROUNDS):
+        over = (reach - k).clamp_(min=0)
+        kept = torch.minimum(over, room)
+        excess = _total(kept) - radius
+        solved = (excess.abs() <= tolerance) | ((k == 0) & (excess < 0))
+        if solved.all():
+            break
+        below, above = torch.where(excess > 0, k, below), torch.where(excess > 0, above, k)
+        moving = _total(kept.sign()) - _total(over.sub_(kept).sign_())
+        guess = k + excess / moving
+        guess = torch.where((guess > below) & (guess < above), guess, (below + above) / 2)
+        k = torch.where(solved, k, guess)
+    return k
+
+
+def _threshold_by_sorting(reach: Tensor, room: Tensor, radius: Tensor) -> Tensor:
+    """As k falls, an entry begins to count at its reach, and stops growing `room` further on."""
+    bends, order = torch.cat([reach, reach - room], 1).sort(dim=1, descending=True, stable=True)
+    growing = torch.where(order < reach.shape[1], 1, -1).cumsum(1)
+    sums = functional.pad((growing[:, :-1] * -bends.diff(dim=1)).cumsum(1), (1, 0))
+    last = (sums <= radius).sum(1, keepdim=True).sub_(1).clamp_(min=0)
+    bend, rate = bends.gather(1, last), growing.gather(1, last)
+    return (bend - (radius - sums.gather(1, last)) / rate).where(rate > 0, 0.0).clamp_(min=0)
 
 
 def _in_order(worth: Tensor, gains: Tensor, drop: Tensor) -> Tensor:
@@ -86,6 +135,21 @@ def noise(like: Tensor, generator: Generator, *, normal: bool = False) -> Tensor
 
 class Ball(ABC):
     p: float
+
+    @property
+    def counts(self) -> bool:
+        """Whether a size is a number of features, each of which may move as far as it likes."""
+        return self.p == 0
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the best perturbations change few features."""
+        return self.p < 2
+
+    @property
+    def dual(self) -> float:
+        """The norm in which a gradient says how much a step of size 1 can gain."""
+        return 1 / (1 - 1 / self.p) if self.p > 1 else math.inf
 
     def size(self, delta: Tensor) -> Tensor:
         return torch.linalg.vector_norm(delta, self.p, 1)
@@ -180,25 +244,10 @@ class L1Ball(Ball):
     p = 1
 
     def project(self, delta: Tensor, low: Tensor, high: Tensor, radius: Tensor) -> Tensor:
-        # The answer is clip(|delta| - k, 0, room), whose size is piecewise linear in k.
-        # Newton's method finds k, kept inside a bracket because the pieces are not convex.
-        tolerance = (1e-4 if delta.dtype == torch.float32 else 1e-12) * radius
-        reach, room = delta.abs(), delta.clamp(low, high).abs_()
-        reach *= room.sign()
-        below, above = torch.zeros_like(radius), reach.amax(1, keepdim=True)
-        k = below
-        for _ in range(_SOLVER_ROUNDS):
-            over = (reach - k).clamp_(min=0)
-            kept = torch.minimum(over, room)
-            excess = _total(kept) - radius
-            solved = (excess.abs() <= tolerance) | ((k == 0) & (excess < 0))
-            if solved.all():
-                break
-            below, above = torch.where(excess > 0, k, below), torch.where(excess > 0, above, k)
-            moving = _total(kept.sign()) - _total(over.sub_(kept).sign_())
-            guess = k + excess / moving
-            guess = torch.where((guess > below) & (guess < above), guess, (below + above) / 2)
-            k = torch.where(solved, k, guess)
+        room = delta.clamp(low, high).abs_()
+        reach = delta.abs().mul_(room.sign())
+        kept = (reach - _threshold(reach, room, radius)).clamp_(min=0).clamp_(max=room)
+        excess = _total(kept) - radius
         return (kept * torch.where(excess > 0, radius / (radius + excess), 1)).copysign_(delta)
 
     def sample(self, like: Tensor, radius: Tensor, generator: Generator) -> Tensor:
@@ -238,7 +287,9 @@ class L0Ball(Ball):
         if not len(delta):
             return delta
         worth = self.per_group(worth)
-        order = worth.topk(int(radius.max().clamp(max=worth.shape[1])), 1).indices
+        # An accelerator sorts them all sooner than it could say how many are needed.
+        most = int(radius.max().clamp(max=worth.shape[1])) if delta.is_cpu else worth.shape[1]
+        order = worth.topk(most, 1).indices
         chosen = torch.arange(1, order.shape[1] + 1, device=delta.device) <= radius
         return delta * self.per_feature(
             torch.zeros_like(worth).scatter_(1, order, chosen.to(worth))

@@ -30,11 +30,23 @@ class Region:
     step: Tensor | None = None
     groups: tuple[slice, ...] = ()
 
+    @classmethod
+    def around(cls, x: Tensor, ball: Ball, eps: float, bounds: tuple[float, float]) -> "Region":
+        """For plain samples, with the same bounds on every feature."""
+        origin, (low, high) = x.detach().flatten(1), bounds
+        domain = cls(ball, high - low, origin, low - origin, high - origin, None)
+        return domain.within(origin.new_full((len(origin), 1), eps))
+
     @property
     def eps(self) -> Tensor:
         """The radius, for methods that run only with one."""
         assert self.radius is not None
         return self.radius
+
+    @property
+    def is_table(self) -> bool:
+        """Whether the features are a table's columns, which have no neighbours."""
+        return self.step is not None
 
     @property
     def has_steps(self) -> bool:
@@ -54,7 +66,7 @@ class Region:
     def within(self, radius: Tensor | None) -> "Region":
         """This region, which must have no radius yet, cut down to a ball."""
         low, high = self.low, self.high
-        if radius is not None and self.step is not None and self.ball.p:
+        if radius is not None and self.step is not None and not self.ball.counts:
             # A search would waste its budget on moves that it can never complete.
             low, high = (end.where(self.step <= radius, 0.0) for end in (low, high))
         if radius is not None and isinstance(self.ball, LinfBall):

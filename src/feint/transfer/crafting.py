@@ -1,31 +1,31 @@
 """Makes examples on surrogates, and has a victim judge them."""
 
 import time
-import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from feint.attacks.transfer_recipe import Transfer
 from feint.core import checks
 from feint.core.arrays import as_array
-from feint.core.eval_mode import EvalMode
-from feint.core.locking import synchronized
-from feint.core.options import Options
-from feint.errors import FeintWarning, InputError
+from feint.core.call import Call, synchronized
+from feint.core.findings import Finding
+from feint.core.options import SEARCHING, Options
+from feint.core.outcome import Cost
+from feint.errors import InputError
 from feint.evaluation import findings, jobs
-from feint.evaluation.run import Job, Run
+from feint.evaluation.run import Run
+from feint.evaluation.worker import Job
 from feint.models import misreads
 from feint.models.base import Model
-from feint.models.connect import adapt, recognise
-from feint.search.result import Cost, Result
+from feint.models.connect import connect_in
+from feint.search.result import Result
 from feint.search.search import Attack, Search
-from feint.threats.norms import Threat
+from feint.threats.space import Threat
 from feint.transfer.crafted import Crafted
-from feint.transfer.judging import hand_in, rows_of
 from feint.transfer.perturbing import Perturber
 from feint.transfer.substitution import Substitute
 from feint.transfer.surrogates import columns_for
@@ -65,7 +65,7 @@ def craft(
     tensor([[0.5000, 0.7500]])
     """
     began = time.monotonic()
-    models, chosen = _listed(surrogates), Options.of(options)
+    models, chosen = _listed(surrogates), Options.of(options, SEARCHING, "craft")
     if chosen.classes is None:
         named = (model.classes for model in models if isinstance(model, Substitute))
         chosen = replace(chosen, classes=next(named, None))
@@ -89,18 +89,20 @@ def craft(
     examples, cost, notes = result.attempt, result.cost, result.findings
     name = result.settings["method"]
     settings = result.settings | {"victim": victim is not None, "surrogates": len(models)}
-    useless = findings.USELESS_FOR_METHOD.format(method=name)
-    if useless in notes:
-        warnings.warn(useless, FeintWarning, stacklevel=3)
+    jobs.warn_if_without_gradient(notes)
     if victim is not None:
         labels = result.label if y is None else y
         result = _judged(run_on(victim, x, labels, threat, judging), examples, name)
-        notes += [f"Victim: {note}" for note in result.findings if note not in notes]
+        notes += about("Victim", [note for note in result.findings if note not in notes])
         cost += result.cost
     values = {field.name: getattr(result, field.name) for field in fields(Result)}
     cost = replace(cost, seconds=time.monotonic() - began)
     values.update(adversarial=examples, attempt=examples, cost=cost, findings=notes)
     return replace(Crafted(**values), settings=settings)
+
+
+def about(name: object, notes: Iterable[Finding]) -> list[Finding]:
+    return [Finding(note.code, f"{name}: {note}") for note in notes]
 
 
 def bare(model: Any) -> Any:
@@ -127,7 +129,7 @@ def check_one_eps(threat: Threat) -> None:
 def victim_view(options: Mapping[str, Any], own: Mapping[str, Any] | None) -> Options:
     """The options without those that describe the surrogates, but for the victim's `own`."""
     shared = {name: value for name, value in options.items() if name not in _ONLY_FOR_SURROGATES}
-    return Options.of(shared | dict(own or {}))
+    return Options.of(shared | dict(own or {}), SEARCHING, "The victim")
 
 
 def _listed(surrogates: Any) -> list[Any]:
@@ -150,50 +152,61 @@ def _perturb(
         named = jobs.named_attack(perturber.method, perturber.threat)
         name, passes = str(named.name), named.passes
 
-    def search(search: Search, span: slice) -> None:
-        # Surrogates may share layers, so this loan has to end before the run's own does.
-        with EvalMode() as loan:
-            models = [_joining(other, run, search, loan, span.start == 0) for other, _ in others]
+    def search(search: Search, span: slice) -> Tensor:
+        # Surrogates may share layers, so this call has to end before the run's own does.
+        with Call(run.options, seed=run.options.seed + span.start) as call:
+            models = [_joining(other, own, search, call, span.start == 0) for other, own in others]
             orders = [
                 columns_for(model, search.model, search.classes(), own.options.classes)
                 for model, (_, own) in zip(models, others, strict=True)
             ]
             members = [(search.model, None), *zip(models, orders, strict=True)]
-            search.attempt, searched = perturber(search, span, members)
+            made = perturber(search, span, members)
         costs.extend(Cost(model.forwards, model.gradients) for model in models)
-        if judged:
-            block, before = search.judge.block, search.searched.clone()
-            every = torch.arange(len(block), device=block.inputs.device)
-            hand_in(search, block.realize(every, search.attempt), name)
-            search.searched = before | (search.searched & searched)
+        every = torch.arange(len(made.delta), device=made.delta.device)
+        search.attempts.note(every, made.delta)
+        if not judged:
+            return torch.zeros_like(made.covered)
+        return made.covered & assess(search, search.judge.block.realize(every, made.delta), name)
 
     result = run.complete(Job(name, search, passes))
     return replace(result, cost=sum(costs, result.cost))
 
 
-def _joining(surrogate: Any, run: Run, search: Search, loan: EvalMode, first_block: bool) -> Model:
+def _joining(surrogate: Any, run: Run, search: Search, call: Call, first_block: bool) -> Model:
     """Another surrogate, ready for the block that `search` is on."""
-    options, rows = run.options, torch.arange(len(search.attempt))[:2].to(search.attempt.device)
-    model = adapt(recognise(bare(surrogate)), run.space, loan, options)
-    model.expect(search.classes().tolist(), options.classes is not None)
-    points = search.judge.block.points(rows, search.region.origin[rows])
-    points = points.to(model.device, model.dtype)
+    options, block = run.options, search.judge.block
+    rows = torch.arange(min(2, len(block)), device=search.model.device)
+    labels = (search.classes().tolist(), options.classes is not None)
+    inputs = block.for_model(block.inputs[: len(rows)])
     search.budget.charge(rows)
-    clean = model.answer(points)
+    model = connect_in(bare(surrogate), run.space, inputs, call, labels=labels, options=options)
+    clean = model.first_answer
     if first_block:
-        block, budget = search.judge.block, search.budget
-        probe = misreads.Probe.in_block(model, block, search.domain, clean, budget)
+        probe = misreads.Probe.in_block(model, block, search.domain, clean, search.budget)
         misreads.check(probe, None, eight_bit=run.space.dtype == torch.uint8)
     if options.queries is None:
+        points = block.points(rows, search.region.origin[rows]).to(model.device, model.dtype)
         model.tune(points, clean.logits, half=options.precision == "fast")
     search.findings += model.notes
     return model
 
 
+def assess(search: Search, examples: Tensor, method: str) -> Tensor:
+    """Has one finished example of each sample judged, in one pass. Flags those that were."""
+    block = search.judge.block
+    examples = examples.to(block.inputs.device)
+    search.details["size"] = as_array(block.distance(torch.arange(len(block)), examples))
+    valid, judged = search.judge.assess(examples, method)
+    if not valid.all():
+        search.findings.append(findings.INVALID_EXAMPLES)
+    return judged
+
+
 def _judged(run: Run, examples: Any, name: str) -> Result:
     given = run.space.others(examples, "examples")
 
-    def search(search: Search, span: slice) -> None:
-        hand_in(search, rows_of(run.space, given, search, span), name)
+    def search(search: Search, span: slice) -> Tensor:
+        return assess(search, run.space.rows(given, span), name)
 
     return run.complete(Job(name, search, passes=0, on_victim=True))

@@ -3,25 +3,36 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 
 from feint.core.arrays import as_array
-from feint.core.locking import synchronized
-from feint.core.options import Options
+from feint.core.call import synchronized
+from feint.core.findings import Finding
+from feint.core.options import SEARCHING, Options
+from feint.core.outcome import Cost
 from feint.core.progress import Progress
 from feint.errors import InputError
-from feint.evaluation.run import Job, Run
-from feint.search.result import Cost, Result
+from feint.evaluation import findings
+from feint.evaluation.run import Run
 from feint.search.search import Attack, Search
-from feint.threats.norms import Threat
-from feint.transfer.crafting import check_one_eps, craft, run_on
-from feint.transfer.judging import hand_in, rows_of, scratch_copy
+from feint.threats.space import Threat
+from feint.transfer.crafting import about, assess, check_one_eps, craft, run_on
 from feint.transfer.perturbing import full_noise
 from feint.transfer.rates import Matrix
+
+_NONE_RIGHT = Finding("none_right", "{name} gets no sample right, so it has no rates.")
+
+
+class _Verdicts(NamedTuple):
+    """One model's, by sample. `met` has a column for each set of examples, and one for noise."""
+
+    counted: np.ndarray
+    right: np.ndarray
+    met: np.ndarray
 
 
 @synchronized
@@ -52,7 +63,7 @@ def matrix(
     >>> table.rates.loc["plain"].to_dict()
     {'plain': 1.0, 'biased': 0.0}
     """
-    began, chosen = time.monotonic(), Options.of(options)
+    began, chosen = time.monotonic(), Options.of(options, SEARCHING, "matrix")
     methods = _methods(models, method, sources)
     judging = replace(chosen, queries=None, time_limit=None, progress=False)
     for model in models.values():
@@ -70,36 +81,28 @@ def matrix(
             y = crafted.label if y is None else y
             sets.append(crafted.adversarial)
             used.append(crafted.settings["method"])
-            notes += [f"{name}: {note}" for note in crafted.findings]
+            notes += about(name, crafted.findings)
             cost += crafted.cost
         progress.block(slice(len(methods), len(methods) + 1), 0, 1)
         progress.stage("Judging", 1)
         verdicts = {}
         for name, model in models.items():
-            verdicts[name] = _judge_all(run_on(model, x, y, threat, judging), sets)
-            notes += [f"{name}: {note}" for note in verdicts[name].findings]
-            cost += verdicts[name].cost
+            verdicts[name], noted, spent = _judge_all(run_on(model, x, y, threat, judging), sets)
+            notes += about(name, noted)
+            cost += spent
             progress.advance(1 / len(models))
 
-    right = {
-        name: result.counted & (result.clean_correct > 0.5) for name, result in verdicts.items()
-    }
-    met = {name: result.details["met"] for name, result in verdicts.items()}
     targets = pd.Index(list(models), name="target", tupleize_cols=False)
     rows = pd.Index(list(methods), name="source", tupleize_cols=False)
-    fooled = np.stack([met[name][right[name]].sum(0) for name in models], 1)
-    wrong = np.stack([met[name][verdicts[name].counted].sum(0) for name in models], 1)
-    notes += [
-        f"{name} gets no sample right, so it has no rates."
-        for name in models
-        if not right[name].any()
-    ]
+    fooled = np.stack([own.met[own.right].sum(0) for own in verdicts.values()], 1)
+    wrong = np.stack([own.met[own.counted].sum(0) for own in verdicts.values()], 1)
+    notes += [_NONE_RIGHT.format(name=name) for name in models if not verdicts[name].right.any()]
     return Matrix(
         fooled=pd.DataFrame(fooled[:-1], rows, targets),
         wrong=pd.DataFrame(wrong[:-1], rows, targets),
         targets=pd.DataFrame(
             {
-                "right": [flags.sum() for flags in right.values()],
+                "right": [own.right.sum() for own in verdicts.values()],
                 "fooled by noise": fooled[-1],
                 "wrong under noise": wrong[-1],
             },
@@ -131,22 +134,22 @@ def _methods(models: Any, method: Any, sources: Any) -> dict[Any, Attack | None]
     return {name: by_name.get(name) for name in names}
 
 
-def _judge_all(run: Run, sets: list[Any]) -> Result:
-    """A result whose `details["met"]` says, for each set and then for noise, what met the goal."""
+def _judge_all(run: Run, sets: list[Any]) -> tuple[_Verdicts, list[Finding], Cost]:
     given = [run.space.others(examples, "examples") for examples in sets]
 
-    def search(search: Search, span: slice) -> None:
+    def of_block(search: Search, span: slice) -> _Verdicts:
         block, met = search.judge.block, []
-        parts = [rows_of(run.space, examples, search, span) for examples in given]
-        every = torch.arange(len(block), device=block.inputs.device)
-        for examples in (*parts, block.realize(every, full_noise(search))):
-            own = scratch_copy(search)
-            own.findings, judge = search.findings, own.judge
-            hand_in(own, examples, "given")
-            judge.give_verdicts()
+        parts = [run.space.rows(examples, span) for examples in given]
+        for examples in (*parts, block.realize(torch.arange(len(block)), full_noise(search))):
+            trial = search.afresh()
+            assess(trial, examples, "given")
+            (judge := trial.judge).give_verdicts()
             met.append(judge.found | (judge.misclassified & judge.goal.met_by(judge.prediction)))
-            search.judge.gave_nan |= judge.gave_nan
-        search.details["met"] = as_array(torch.stack(met, 1))
-        search.searched[:] = True
+            if judge.gave_nan.any():
+                search.findings.append(findings.NAN)
+        counted = ~search.judge.skipped
+        right = counted & (search.judge.clean_correct > 0.5)
+        return _Verdicts(*map(as_array, (counted, right, torch.stack(met, 1))))
 
-    return run.complete(Job("The given examples", search, passes=0))
+    blocks, notes, cost = run.measure(of_block, passes=0)
+    return _Verdicts(*map(np.concatenate, zip(*blocks, strict=True))), notes, cost

@@ -2,28 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from feint.attacks.fixed_budget import FGSM
+from feint.attacks.fgsm import FGSM
 from feint.attacks.objectives import CrossEntropy
 from feint.core import checks
 from feint.core.arrays import as_array
-from feint.core.locking import synchronized
-from feint.core.options import Options
-from feint.core.outcome import Outcome
+from feint.core.call import synchronized
+from feint.core.options import SEARCHING, Options
+from feint.core.outcome import Cost, Outcome, PageParts, Terms, stored
 from feint.errors import InputError
-from feint.evaluation.run import Job, Run
-from feint.search.privacy import keeping
-from feint.search.result import Cost, Result
+from feint.evaluation.run import Run
+from feint.search.oracle import Query
 from feint.search.search import Attack, Search
 from feint.threats.balls import noise
-from feint.threats.norms import Threat
+from feint.threats.space import Threat
 from feint.transfer.crafting import craft, run_on, victim_view
-from feint.transfer.judging import rows_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,7 +29,7 @@ if TYPE_CHECKING:
 _ROLES = ("surrogate", "victim")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LossSlice(Outcome):
     """Cross-entropy at x + t delta, as the mean over the samples.
 
@@ -40,10 +38,9 @@ class LossSlice(Outcome):
             `victim` and `victim smoothed`. With a target, they hold the target's loss.
     """
 
-    losses: pd.DataFrame
-    findings: list[str]
-    cost: Cost
-    settings: dict[str, Any]
+    kind = "loss slice"
+
+    losses: pd.DataFrame = stored("losses", shareable=True)
 
     def _move(self, column: str) -> str:
         values = self.losses[column]
@@ -57,11 +54,15 @@ class LossSlice(Outcome):
         )
 
     @property
-    def figures(self) -> list[tuple[str, str]]:
+    def key_figures(self) -> list[tuple[str, str]]:
         return [(str(column).capitalize(), self._move(column)) for column in self.losses.columns]
 
-    def without_examples(self) -> Self:
-        return keeping(self, "losses")
+    @property
+    def terms(self) -> Terms:
+        return Terms()
+
+    def page_parts(self) -> PageParts:
+        return PageParts(self.plot, plot_shows_samples=False)
 
     def plot(self) -> "Figure":
         from feint.core.plotting import BLUE, GREY, ORANGE, new_figure
@@ -113,46 +114,48 @@ def loss_slice(
     checks.integer("draws", draws)
     checks.integer("points", points, least=3)
     crafted = craft(surrogate, x, y, threat, method, **options)
-    shares, chosen = np.linspace(-1, 1, points), Options.of(options)
+    shares, chosen = np.linspace(-1, 1, points), Options.of(options, SEARCHING, "loss_slice")
     judging = victim_view(options, victim_options)
     views = [replace(view, queries=None, time_limit=None) for view in (chosen, judging)]
     losses, cost, labels = {}, crafted.cost, crafted.label if y is None else y
     for role, model, view in zip(_ROLES, (surrogate, victim), views, strict=True):
         run = run_on(model, x, labels, threat, view)
-        result = _along(run, crafted.adversarial, shares, sigma, draws)
-        if result.settings["outputs"] == "labels":
-            raise InputError(f"The {role} gives only labels, and a loss needs scores.")
-        losses[role], losses[f"{role} smoothed"] = result.details["loss"][result.counted].mean(0)
-        cost += result.cost
+        means, spent = _along(run, role, crafted.adversarial, shares, sigma, draws)
+        losses[role], losses[f"{role} smoothed"] = means
+        cost += spent
     settings = {name: crafted.settings[name] for name in ("method", "seed", "versions")}
     settings |= {"threat": repr(threat), "sigma": float(sigma), "draws": int(draws)}
     frame = pd.DataFrame(losses, pd.Index(shares, name="t"), dtype=float)
     return LossSlice(losses=frame, findings=crafted.findings, cost=cost, settings=settings)
 
 
-def _along(run: Run, examples: Any, shares: np.ndarray, sigma: float, draws: int) -> Result:
-    """A result whose `details["loss"]` is shaped (samples, plain or smoothed, points)."""
+def _along(
+    run: Run, role: str, examples: Any, shares: np.ndarray, sigma: float, draws: int
+) -> tuple[np.ndarray, Cost]:
+    """The mean loss at each share: plain, and smoothed."""
     given = run.space.others(examples, "examples")
 
-    def search(search: Search, span: slice) -> None:
-        region, block, device = search.domain, search.judge.block, search.attempt.device
-        every = torch.arange(len(block), device=block.inputs.device)
-        delta = block.perturbations(every, rows_of(run.space, given, search, span))
-        steps = torch.from_numpy(shares).to(region.origin)[:, None]
-        losses = []
-        for row in range(len(block)):
-            rows = torch.full((len(shares),), row, device=device)
-            line = region.origin[row] + region[rows].clip(steps * delta[row].to(steps))
-            # In float32, so that both models get the same draws whatever their precision.
-            moves = sigma * noise(
-                line.new_empty(draws, line.shape[1]).float(), search.generator, normal=True
+    def of_block(search: Search, span: slice) -> list[np.ndarray]:
+        if "scores" not in search.model.offers:
+            raise InputError(f"The {role} gives only labels, and a loss needs scores.")
+        region, block, losses = search.domain, search.judge.block, []
+        delta = block.perturbations(torch.arange(len(block)), run.space.rows(given, span))
+        delta, steps = search.as_delta(delta), search.as_delta(torch.from_numpy(shares))[:, None]
+        for row in (~search.judge.skipped).nonzero()[:, 0]:
+            rows = row.repeat(len(shares))
+            line, goal = (
+                region.origin[rows] + region[rows].clip(steps * delta[rows]),
+                search.goal[rows],
             )
-            values = [
-                CrossEntropy()(search.query(rows, line + move), search.goal[rows]).abs()
+            # In float32, so that both models get the same draws whatever their precision.
+            like = line.new_empty(draws, line.shape[1]).float()
+            moves = sigma * noise(like, search.generator, normal=True)
+            plain, *noisy = (
+                CrossEntropy()(search.oracle.logits(Query(rows, line + move)), goal).abs()
                 for move in (0.0, *moves)
-            ]
-            losses.append(torch.stack([values[0], torch.stack(values[1:]).mean(0)]))
-        search.details["loss"] = as_array(torch.stack(losses))
-        search.searched[:] = True
+            )
+            losses.append(as_array(torch.stack([plain, torch.stack(noisy).mean(0)])))
+        return losses
 
-    return run.complete(Job("The slice", search, passes=len(shares) * draws))
+    blocks, _, cost = run.measure(of_block, passes=len(shares) * draws)
+    return np.mean([losses for block in blocks for losses in block], 0), cost

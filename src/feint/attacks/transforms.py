@@ -1,4 +1,4 @@
-"""Flattened samples seen as pictures, and random changes of view that gradients pass through.
+"""Random changes of view that gradients pass through.
 
 A transform maps pictures shaped (samples, channels, height, width), and a generator, to
 pictures of the same shape.
@@ -13,71 +13,15 @@ from torch import Generator, Tensor
 from torch.nn import functional
 
 from feint.core import checks
-from feint.errors import InputError
 from feint.threats.balls import noise
 
 Transform = Callable[[Tensor, Generator], Tensor]
 
-_LEAST_SIDE = 8
 _MOST_FOR_PRODUCTS = 64
 
 
-@dataclass(frozen=True)
-class Layout:
-    """Where a sample keeps its rows, columns and channels. Any other axes count as channels."""
-
-    shape: tuple[int, ...]
-    channels_last: bool = False
-
-    @classmethod
-    def of(cls, shape: tuple[int, ...], channel_axis: int | None) -> "Layout":
-        if len(shape) < 2 or (len(shape) == 2 and channel_axis is not None):
-            raise InputError(
-                f"This attack moves pixels about, and samples shaped {shape} are not pictures. "
-                "Give x a height and a width, and let the model flatten them; or use a method "
-                "for any input, such as attacks.SmoothedGradient()."
-            )
-        return cls(shape, channel_axis == len(shape) - 1)
-
-    @property
-    def size(self) -> tuple[int, ...]:
-        """The height and the width."""
-        return self.shape[-3:-1] if self.channels_last else self.shape[-2:]
-
-    def pictures(self, rows: Tensor) -> Tensor:
-        if self.channels_last:
-            rows = rows.reshape(len(rows), -1, self.shape[-1]).transpose(1, 2)
-        return rows.reshape(len(rows), -1, *self.size)
-
-    def rows(self, pictures: Tensor) -> Tensor:
-        if self.channels_last:
-            pictures = pictures.reshape(len(pictures), self.shape[-1], -1).transpose(1, 2)
-        return pictures.flatten(1)
-
-
-def layout_if_pictures(
-    rows: Tensor, shape: tuple[int, ...], channel_axis: int | None
-) -> Layout | None:
-    """The samples' layout, if they have a picture's shape and neighbouring values are alike.
-
-    >>> ramp = torch.arange(12.0)
-    >>> layout_if_pictures((ramp + ramp[:, None]).view(1, -1), (12, 12), None).size
-    (12, 12)
-    >>> layout_if_pictures(ramp.remainder(2).repeat(1, 12), (12, 12), None) is None
-    True
-    """
-    if len(shape) != 3 and (len(shape) != 2 or channel_axis is not None):
-        return None
-    layout = Layout.of(shape, channel_axis)
-    if min(layout.size) < _LEAST_SIDE:
-        return None
-    pictures = layout.pictures(rows[:32])
-    for axis in (2, 3):
-        near = pictures.diff(dim=axis).abs().mean()
-        far = (pictures - pictures.roll(pictures.shape[axis] // 2, axis)).abs().mean()
-        if not near < 0.85 * far:
-            return None
-    return layout
+class DrawsOnHost:
+    """A transform whose draws decide shapes. It is given a generator on the CPU."""
 
 
 def uniform(like: Tensor, generator: Generator, *shape: int) -> Tensor:
@@ -85,8 +29,13 @@ def uniform(like: Tensor, generator: Generator, *shape: int) -> Tensor:
     return noise(like.new_empty(shape), generator).mul_(2).sub_(1)
 
 
+def _draws(like: Tensor, generator: Generator, *shape: int) -> Tensor:
+    """Draws from 0 to 1, on the generator's own device."""
+    return torch.rand(shape, generator=generator, dtype=like.dtype, device=generator.device)
+
+
 @dataclass(frozen=True)
-class ResizePad:
+class ResizePad(DrawsOnHost):
     """Input diversity (Xie and others, 2019): shrinks pictures, and pads them at random with 0.
 
     The paper enlarges 299 pixels to under 330 and pads them to 330. Here the frame keeps its
@@ -103,7 +52,7 @@ class ResizePad:
         checks.share("least", self.least)
 
     def __call__(self, pictures: Tensor, generator: Generator) -> Tensor:
-        scale, *places = noise(pictures.new_empty(3), generator).tolist()
+        scale, *places = _draws(pictures, generator, 3).tolist()
         scale = self.least + (1 - self.least) * scale
         size, padding = list[int](), list[int]()
         for side, place in zip(pictures.shape[2:], places, strict=True):
@@ -117,14 +66,12 @@ def resized_and_padded(pictures: Tensor, size: list[int], padding: list[int]) ->
     """Bilinear resizing, then `pad`. For small pictures, two matrix products do it faster."""
     if max(pictures.shape[2:]) > _MOST_FOR_PRODUCTS:
         return functional.pad(functional.interpolate(pictures, size, mode="bilinear"), padding)
-    down, across = (
-        functional.pad(
-            functional.interpolate(torch.eye(side).to(pictures)[None], new, mode="linear")[0], ends
-        )
-        for side, new, ends in zip(
-            pictures.shape[2:], size, (padding[2:], padding[:2]), strict=True
-        )
-    )
+
+    def along(side: int, new: int, ends: list[int]) -> Tensor:
+        identity = torch.eye(side, dtype=pictures.dtype, device=pictures.device)
+        return functional.pad(functional.interpolate(identity[None], new, mode="linear")[0], ends)
+
+    down, across = map(along, pictures.shape[2:], size, (padding[2:], padding[:2]))
     return down.T @ (pictures @ across)
 
 
@@ -152,14 +99,15 @@ class Warp:
         checks.one_of("padding", self.padding, ("zeros", "border", "reflection"))
 
     def __call__(self, pictures: Tensor, generator: Generator) -> Tensor:
-        zoom, turn, side, across, down = uniform(pictures, generator, 5, len(pictures))
+        return self.with_draws(pictures, uniform(pictures, generator, 5, len(pictures)))
+
+    def with_draws(self, pictures: Tensor, draws: Tensor) -> Tensor:
+        """`draws` has five rows of values from -1 to 1, and a column per picture."""
+        zoom, turn, side, across, down = draws
         scale, angle = (self.zoom * zoom).exp(), math.radians(self.degrees) * turn
         flip = torch.ones_like(side).copysign(side) if self.mirror else 1
-        cos, sin, room = (
-            scale * angle.cos(),
-            scale * angle.sin(),
-            (scale - 1).abs() + 2 * self.shift,
-        )
+        cos, sin = scale * angle.cos(), scale * angle.sin()
+        room = (scale - 1).abs() + 2 * self.shift
         # Coordinates run from -1 to 1 along both sides, however long those are.
         aspect = pictures.shape[2] / pictures.shape[3]
         rows = (flip * cos, -sin * aspect, across * room, flip * sin / aspect, cos, down * room)
@@ -171,14 +119,17 @@ class Warp:
 
 def _grid(maps: Tensor, height: int, width: int) -> Tensor:
     """What `affine_grid` gives, without its slow product of many thin matrices."""
-    down, across = ((2 * torch.arange(n).to(maps) + 1) / n - 1 for n in (height, width))
+    down, across = (
+        (2 * torch.arange(n, dtype=maps.dtype, device=maps.device) + 1) / n - 1
+        for n in (height, width)
+    )
     by_column = (across[:, None] * maps[:, None, :, 0] + maps[:, None, :, 2]).flatten(1)
     by_row = (down[:, None] * maps[:, None, :, 1]).repeat(1, 1, width)
     return by_row.add_(by_column[:, None]).view(-1, height, width, 2)
 
 
 @dataclass(frozen=True)
-class ShuffleBlocks:
+class ShuffleBlocks(DrawsOnHost):
     """BSR's transform (Wang and others, 2024). A batch shares its cuts and their order.
 
     Pictures are cut into strips of random widths, which are shuffled. Each strip is turned by
@@ -193,16 +144,16 @@ class ShuffleBlocks:
         checks.positive("degrees", self.degrees, or_zero=True)
 
     def __call__(self, pictures: Tensor, generator: Generator) -> Tensor:
-        first, second = (2, 3) if uniform(pictures, generator, 1) < 0 else (3, 2)
-        turn = Warp(zoom=0, degrees=self.degrees, shift=0)
-        strips = [
-            torch.cat(self._shuffled(turn(strip, generator), second, generator), second)
-            for strip in self._shuffled(pictures, first, generator)
-        ]
+        first, second = (2, 3) if _draws(pictures, generator, 1) < 0.5 else (3, 2)
+        warp, strips = Warp(zoom=0, degrees=self.degrees, shift=0), []
+        for strip in self._shuffled(pictures, first, generator):
+            draws = 2 * _draws(strip, generator, 5, len(strip)) - 1
+            turned = warp.with_draws(strip, draws.to(strip.device, non_blocking=True))
+            strips.append(torch.cat(self._shuffled(turned, second, generator), second))
         return torch.cat(strips, first)
 
     def _shuffled(self, pictures: Tensor, axis: int, generator: Generator) -> list[Tensor]:
-        widths, order = uniform(pictures, generator, 2, self.blocks)
+        widths, order = 2 * _draws(pictures, generator, 2, self.blocks) - 1
         ends = (3 + widths).cumsum(0)
         cuts = (ends[:-1] / ends[-1] * pictures.shape[axis]).round().long()
         pieces = pictures.tensor_split(cuts.tolist(), axis)

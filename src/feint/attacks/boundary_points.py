@@ -5,16 +5,22 @@ import math
 import torch
 from torch import Tensor
 
+from feint.core.findings import Finding
 from feint.search.judge import best_per_row
 from feint.search.search import Search
 from feint.threats.balls import Ball, noise
 
+NO_START = Finding(
+    "no_start",
+    "For some samples no input was found that meets the goal, at any distance, so the search had "
+    "nowhere to start. They are undecided, and do not count as robust.",
+)
 _DRAWS = 40
 # Labels cannot show how near the boundary a point is, so examples stand off by this share.
 _STANDOFF = 5e-4
 
 
-class Crossings:
+class BoundaryPoints:
     """Each open sample's smallest known perturbation that meets its goal, within eps or not.
 
     Attributes:
@@ -23,54 +29,57 @@ class Crossings:
 
     def __init__(self, search: Search, method: str) -> None:
         self.search, self.method, self.region = search, method, search.domain
-        self.delta = torch.zeros_like(search.attempt)
-        self.size = torch.full_like(search.closest, torch.inf)
+        self.delta = torch.zeros_like(self.region.origin)
+        self.size = torch.full_like(self.delta[:, 0], torch.inf)
         known = (search.judge.open & search.judge.clear).nonzero()[:, 0]
         if len(known):
-            self.delta[known] = search.judge.perturbations(known).to(self.delta)
+            self.delta[known] = search.examples(known)
             self.size[known] = self.region.ball.size(self.delta[known])
 
     def rows(self, passes: int = 1) -> Tensor:
         """The open samples that have a point to work on, and queries left."""
         rows = (self.search.judge.open & self.size.isfinite()).nonzero()[:, 0]
-        return rows[self.search.budget.allows(rows, passes + 2 * self.search.judge.draws)]
+        return rows[self.search.can_afford(rows, passes)]
 
     def meets(self, rows: Tensor, delta: Tensor) -> Tensor:
         """Asks the model. It is a no for a sample that has no queries to spare."""
         search = self.search
-        met = search.budget.allows(rows, 1 + 2 * search.judge.draws)
+        met = search.can_afford(rows, 1)
         if met.any():
             rows, delta = (rows, delta) if met.all() else (rows[met], delta[met])
-            logits = search.query(rows, self.region.origin[rows] + delta)
-            met = met.masked_scatter(met, search.goal[rows].margin(logits) < 0)
+            met = met.masked_scatter(
+                met, search.margins(rows, self.region.origin[rows] + delta) < 0
+            )
         return met
 
     def keep(self, rows: Tensor, delta: Tensor) -> None:
         """Takes in points that meet the goal. Those within eps go to the judge at once."""
         size = self.region.ball.size(delta)
-        best = best_per_row(rows, size)
-        best = best[size[best] <= self.size[rows[best]]]
+        best = best_per_row(rows, size, size <= self.size[rows])
         rows = rows[best]
         self.delta[rows], self.size[rows] = delta[best], size[best]
         if (radius := self.search.region.radius) is not None:
             self._submit(rows[self.size[rows] <= radius[rows, 0]])
 
-    def finish(self) -> None:
-        """Hands in the best points. A sample that has one has been searched."""
-        rows = (self.search.judge.open & self.size.isfinite()).nonzero()[:, 0]
-        self._submit(rows)
-        self.search.searched[rows] = True
+    def finish(self) -> Tensor:
+        """Hands in the best points, and flags the samples that have one."""
+        self._submit((self.search.judge.open & self.size.isfinite()).nonzero()[:, 0])
+        lacking = self.search.judge.open & self.size.isinf() & ~self.search.budget.starved
+        if self.search.judge.block.eps is not None and lacking.any():
+            self.search.findings.append(NO_START)
+        return self.size.isfinite()
 
     def _submit(self, rows: Tensor) -> None:
         search = self.search
         if len(rows):
             delta = search.region[rows].project(self.delta[rows] * (1 + _STANDOFF))
             clear = search.judge.submit(rows, delta, self.method)
-            search.record(rows, delta, self.size[rows].where(clear, search.closest[rows]))
+            search.attempts.note(rows, delta)
+            search.attempts.note_example(rows[clear], delta[clear], self.size[rows[clear]])
             again = rows[~clear & (self.size[rows] <= search.judge.block.radius)]
-            search.offer(again, self.delta[again], self.method)
+            search.submit_if_smaller(again, self.delta[again], self.method)
 
-    def start(self, donors: int) -> None:
+    def start(self, neighbours: int) -> None:
         """Bisects towards noise that meets the goal, and towards the nearest samples that do."""
         search, rows = self.search, self.search.open_rows()
         if not len(rows):
@@ -80,15 +89,14 @@ class Crossings:
         places = search.towards(rows[:1].expand(len(clean)), every).float()
         gaps = torch.cdist(places[rows], places)
         gaps = gaps.where(search.goal[rows[:, None]].met_by(clean), torch.inf)
-        gaps, nearest = gaps.topk(min(donors, len(clean)), largest=False)
-        for gap, donor in zip(gaps.T, nearest.T, strict=True):
+        gaps, nearest = gaps.topk(min(neighbours, len(clean)), largest=False)
+        for gap, other in zip(gaps.T, nearest.T, strict=True):
             some = gap.isfinite() & search.judge.open[rows]
-            self._try(rows[some], search.towards(rows[some], donor[some]))
+            self._try(rows[some], search.towards(rows[some], other[some]))
         for draw in range(_DRAWS):
             rows = rows[search.judge.open[rows] & (self.size[rows].isinf() | (draw == 0))]
             if len(rows):
                 self._try(rows, self._noise(rows, draw))
-        search.lacked_starts |= bool((search.judge.open & self.size.isinf()).any())
 
     def _noise(self, rows: Tensor, draw: int) -> Tensor:
         """Uniform in the domain at first. Later draws are sparser, and wider if there is room."""
