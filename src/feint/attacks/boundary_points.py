@@ -110,7 +110,13 @@ class BoundaryPoints:
         return delta
 
     def _try(self, rows: Tensor, delta: Tensor) -> None:
-        met = self.meets(rows, delta)
+        search, met = self.search, self.meets(rows, delta)
+        if search.judge.block.eps is None and search.budget.limited:
+            # With no query to spare, a point goes to the judge as it is: any example is a bound.
+            untried = ~met & ~search.judge.clear[rows] & ~search.can_afford(rows, 1)
+            clear = search.judge.submit(rows[untried], delta[untried], self.method)
+            found = rows[untried][clear]
+            search.attempts.note_example(found, delta[untried][clear], search.judge.size[found])
         if met.any():
             self.keep(rows[met], self.bisect(rows[met], delta[met], self.region.ball, 0.01))
 

@@ -8,12 +8,18 @@ from torch.nn import functional
 from feint.search.goal import Goal
 
 
+class Pure:
+    """An objective that depends on nothing but its fields, so that a GPU can replay it."""
+
+    is_pure = True
+
+
 def _lead_over_rival(logits: Tensor, goal: Goal, rival: Tensor) -> Tensor:
     return (logits.gather(1, goal.label[:, None]) - logits.gather(1, rival[:, None]))[:, 0]
 
 
 @dataclass(frozen=True)
-class Margin:
+class Margin(Pure):
     """The label's lead over the next class, or the leading class's over the target.
 
     It is blind to any shift of the logits, and its direction to their scale.
@@ -37,7 +43,7 @@ class Margin:
 
 
 @dataclass(frozen=True)
-class LogOdds:
+class LogOdds(Pure):
     """Cross-entropy on a scale that cannot saturate: the label's log-odds, or minus the target's.
 
     Cross-entropy is a monotone function of this, so both have the same gradient up to a factor
@@ -51,7 +57,7 @@ class LogOdds:
 
 
 @dataclass(frozen=True)
-class CrossEntropy:
+class CrossEntropy(Pure):
     """Minus the label's cross-entropy, or the target's own, for steps that use its magnitude."""
 
     def __call__(self, logits: Tensor, goal: Goal) -> Tensor:
@@ -60,7 +66,7 @@ class CrossEntropy:
 
 
 @dataclass(frozen=True)
-class DLR:
+class DLR(Pure):
     """The margin over the top logits' spread: the DLR loss of Croce and Hein (2020).
 
     With too few classes for the paper's divisor, it is the margin itself.

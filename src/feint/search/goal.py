@@ -121,7 +121,11 @@ class Labels:
                 named = None
             self._named = own if named is None else named
         if self._named is not None and len(self._named) != class_count:
-            raise InputError(f"classes names {len(self._named)}, but the model has {class_count}.")
+            raise InputError(
+                f"classes names {len(self._named)}, but the model has {class_count}.",
+                cure="Give `classes=[...]` one label for each output, or name folders by "
+                "class number.",
+            )
         self.classes = np.arange(class_count) if self._named is None else self._named
         signed = self._y is not None and self._y.ndim == 1 and set(self._y.tolist()) == {-1, 1}
         if self._named is None and class_count == 2 and signed:
