@@ -74,7 +74,8 @@ class Transformed(Wrapper):
 
     def __call__(self, at: Iterate, objective: Objective, delta: Tensor) -> Estimate:
         layout, origin, host = _image_layout(at), at.region.origin, at.context.host_generator
-        if self.probability < 1 and torch.rand((), generator=host) >= self.probability:
+        is_certain = self.probability == 1
+        if not (is_certain or torch.rand((), dtype=delta.dtype, generator=host) < self.probability):
             return self.gradient(at, objective, delta)
         generator = host if isinstance(self.transform, DrawsOnHost) else at.context.generator
         points = (origin + delta).requires_grad_()

@@ -144,6 +144,7 @@ def _check_stored_zeros(model: Any, x: Any) -> None:
         raise InputError(
             "x stores some zeros and leaves others out, and this model may tell them apart: "
             "XGBoost takes those left out for missing values. If both mean the same, call "
-            "x.eliminate_zeros(). If not, pass an array with NaN for those that are missing, and "
-            "domain=feint.Columns.of(...)."
+            "x.eliminate_zeros().",
+            cure="If not, pass an array with NaN for those that are missing, and "
+            "`domain=feint.Columns.of(x)`.",
         )

@@ -104,7 +104,7 @@ class Worker:
             self.job.finish(search, covered)
         if robust:
             search.details["correct_at_eps"] = np.minimum.accumulate(np.stack(robust, 1), 1)
-        settings = {"method": self.job.name, "labelled": self.labels.given}
+        settings: dict[str, Any] = {"method": self.job.name, "labelled": self.labels.given}
         settings |= outcome.settings_of(search, self.space, self.options)
         if self._graphs is not None:
             settings |= {"cuda_graphs": len(self._graphs), "graph_refused": self._graphs.refused}
