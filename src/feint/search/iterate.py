@@ -144,21 +144,23 @@ class Iterate:
 
     def __getitem__(self, kept: Tensor) -> "Iterate":
         """The runs at these positions, between two steps."""
-
-        def of_kept(state: Any) -> Any:
-            if state is None or isinstance(state, Tensor):
-                return state if state is None else state.index_select(0, kept)
-            return replace(state, **{name: of_kept(part) for name, part in vars(state).items()})
-
         names = ("rows", "runs", "delta", "known_size", "smallest", "deepest", "stopped")
         return replace(
             self,
             region=self.region[kept],
             goal=self.goal[kept],
-            memory={name: of_kept(value) for name, value in self.memory.items()},
-            _states={key: of_kept(state) for key, state in self._states.items()},
-            **{name: of_kept(getattr(self, name)) for name in names},
+            memory={name: _rows_of(value, kept) for name, value in self.memory.items()},
+            _states={key: _rows_of(state, kept) for key, state in self._states.items()},
+            **{name: _rows_of(getattr(self, name), kept) for name in names},
         )
+
+
+def _rows_of(state: Any, kept: Tensor) -> Any:
+    if state is None:
+        return None
+    if isinstance(state, Tensor):
+        return state.index_select(0, kept)
+    return replace(state, **{name: _rows_of(part, kept) for name, part in vars(state).items()})
 
 
 Start = Callable[[Iterate], Tensor]

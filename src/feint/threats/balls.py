@@ -284,16 +284,16 @@ class L0Ball(Ball):
 
     def keep(self, delta: Tensor, worth: Tensor, radius: Tensor) -> Tensor:
         """Zeroes all but the `radius` groups that are worth most."""
-        if not len(delta):
-            return delta
         worth = self.per_group(worth)
-        # An accelerator sorts them all sooner than it could say how many are needed.
-        most = int(radius.max().clamp(max=worth.shape[1])) if delta.is_cpu else worth.shape[1]
-        order = worth.topk(most, 1).indices
+        if not (delta.is_cpu and len(delta)):  # An accelerator sorts sooner than it tells a count.
+            return self._first(delta, worth.argsort(dim=1, descending=True, stable=True), radius)
+        most = int(radius.max().clamp(max=worth.shape[1]))
+        return self._first(delta, worth.topk(most, 1).indices, radius)
+
+    def _first(self, delta: Tensor, order: Tensor, radius: Tensor | float) -> Tensor:
         chosen = torch.arange(1, order.shape[1] + 1, device=delta.device) <= radius
-        return delta * self.per_feature(
-            torch.zeros_like(worth).scatter_(1, order, chosen.to(worth))
-        )
+        flags = delta.new_zeros(len(delta), delta.shape[1] // self.channels)
+        return delta * self.per_feature(flags.scatter_(1, order, chosen.to(delta).expand_as(order)))
 
     def project(self, delta: Tensor, low: Tensor, high: Tensor, radius: Tensor) -> Tensor:
         clipped = delta.clamp(low, high)
@@ -307,7 +307,9 @@ class L0Ball(Ball):
         return room * self.per_feature(_in_order(gains, gains, drop).sign_())
 
     def shrink(self, delta: Tensor, radius: float) -> Tensor:
-        return self.keep(delta, delta.abs(), delta.new_full((len(delta), 1), radius))
+        # A stable sort breaks ties alike on every device.
+        order = self.per_group(delta.abs()).argsort(dim=1, descending=True, stable=True)
+        return self._first(delta, order, radius)
 
     def round(self, delta: Tensor, radius: float) -> Tensor:
         return delta.round()
