@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import linear_case
 from scipy.stats import binomtest
@@ -99,6 +100,26 @@ def test_every_stored_file_is_written_back_with_all_that_it_held(path, tmp_path)
         before.pop("model", None)
         assert before.items() <= after.items()
     assert feint.load(tmp_path / "again").to_json() == feint.load(path).to_json()
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.RangeIndex(4, 10, 2),
+        pd.Index(["a", "a", "b"], name="key"),
+        pd.MultiIndex.from_tuples([(1, "a"), (1, "a"), (0, "b")]),
+        pd.date_range("2020-01-01", periods=3, tz="UTC"),
+    ],
+)
+@pytest.mark.parametrize("rows", [3, 1])
+def test_a_frame_keeps_its_values_types_and_order(index, rows, tmp_path):
+    kinds = ["f8", "i2", "category", "f4", "bool", "u8", "Int64", "f8", "O", "f2", "i2", "string"]
+    frame = pd.concat([pd.Series([0, at, 1]).astype(kind) for at, kind in enumerate(kinds)], axis=1)
+    frame[7] = [np.nan, np.inf, -0.1]
+    frame = frame.set_axis(index).set_axis([*"zyxwvutsrq", 0, "z"], axis=1).iloc[:rows]
+    feint.save(Flips(rows=frame, error=0, **COMMON), tmp_path / "run")
+    again = read_outcome(tmp_path / "run", Flips).rows
+    pd.testing.assert_frame_equal(again, frame, check_exact=True, check_freq=False)
 
 
 def test_a_fresh_process_opens_a_topics_file():

@@ -93,7 +93,7 @@ def _threat_fields(threat: Threat) -> Part:
         import pandas as pd
 
         # Names and categories can be of any type that a frame holds.
-        names = pd.DataFrame(columns=[column.name for column in domain.columns])
+        names = pd.DataFrame(columns=[column.name for column in domain.columns], dtype=float)
         domain = {"names": names, "columns": list(map(_column_fields, domain.columns))}
     part = {"norm": threat.name, "eps": threat.eps, "domain": domain, "mask": threat.mask}
     return part | {"pixels": threat.pixels} if isinstance(threat, L0) else part

@@ -7,10 +7,12 @@ from torch import Tensor
 
 from feint.core.arrays import as_tensor, is_sparse
 from feint.errors import InputError
-from feint.threats.tabular.frames import is_frame
+from feint.threats.tabular.frames import is_frame, places_of
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_TENSOR_TYPES = [np.dtype(code) for code in ("f4", "f8", "i1", "i2", "i4", "i8", "u1", "?")]
 
 
 def encode(value: Any, tensors: dict[str, Tensor]) -> Any:
@@ -70,19 +72,33 @@ def _unpack_sparse(packed: dict[str, Any]) -> Any:
 
 
 def _pack_frame(frame: "pd.DataFrame") -> dict[str, Any]:
-    """As Arrow streams, which keep its dtypes and index."""
-    names = frame.columns
+    """As Arrow streams, which keep its dtypes and index, and an array for each type of number."""
+    names, kinds = frame.columns, frame.dtypes.tolist()
+    frame = frame.set_axis(list(map(str, range(len(names)))), axis=1)
+    # Arrow spends most of its time on each column. It keeps the first, which carries the index.
+    groups = [
+        [str(place + 1) for place in places]
+        for kind, places in places_of(kinds[1:]).items()
+        if isinstance(kind, np.dtype) and kind in _TENSOR_TYPES
+    ]
     # Arrow holds one type in a column, and names are often some text and some numbers.
     mixed = names.inferred_type == "mixed-integer"
     return {
-        "rows": _stream(frame.set_axis(list(map(str, range(len(names)))), axis=1)),
+        "rows": _stream(frame.drop(columns=[place for group in groups for place in group])),
+        "numbers": [{"places": group, "values": frame[group].to_numpy()} for group in groups],
         "names": names.tolist() if mixed else _stream(names.to_frame().iloc[:, :0]),
-        "objects": [at for at, kind in enumerate(frame.dtypes) if kind == np.dtype(object)],
+        "objects": [place for place, kind in enumerate(kinds) if kind == np.dtype(object)],
     }
 
 
 def _unpack_frame(packed: dict[str, Any]) -> "pd.DataFrame":
+    import pandas as pd
+
     frame = _frame(packed["rows"]).astype(dict.fromkeys(map(str, packed["objects"]), object))
+    if groups := packed.get("numbers"):
+        parts = [pd.DataFrame(group["values"], frame.index, group["places"]) for group in groups]
+        frame = pd.concat([frame, *parts], axis=1)
+        frame = frame[sorted(frame.columns, key=int)]
     names = packed["names"]
     return frame.set_axis(names if isinstance(names, list) else _frame(names).index, axis=1)
 
