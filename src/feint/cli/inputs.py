@@ -18,7 +18,8 @@ from feint.files.data.label_matching import labels_called
 from feint.files.spec import ModelSpec
 from feint.models.estimators import UnpackedPipeline
 from feint.search.search import Method
-from feint.threats.norms import NORMS, Pixels, Threat
+from feint.threats.domains import Pixels
+from feint.threats.norms import NORMS, Threat
 from feint.threats.space import block_spans
 from feint.threats.tabular import frames
 from feint.threats.tabular.columns import Columns

@@ -13,7 +13,7 @@ from feint.core.call import Call
 from feint.errors import InputError
 from feint.models.exported import move_graphs
 from feint.models.outputs import Path, follow, unwrap
-from feint.threats.norms import LEVELS
+from feint.threats.domains import LEVELS
 from feint.threats.space import Space
 from feint.threats.tabular.frames import is_frame
 from feint.threats.tabular.space import TableSpace

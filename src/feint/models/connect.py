@@ -22,8 +22,8 @@ from feint.models.first_call import ONE_INPUT
 from feint.models.labels import Expected
 from feint.models.network import Network
 from feint.threats.norms import Linf
-from feint.threats.space import Space
-from feint.threats.tabular.space import TableSpace, space_for
+from feint.threats.space import Space, space_for
+from feint.threats.tabular.space import TableSpace
 
 
 def connect(

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from feint.threats.norms import Pixels, Threat
+from feint.threats.domains import Pixels
+from feint.threats.norms import Threat
 from feint.threats.tabular.columns import Columns
 
 _DETAILS = ("correct_at_eps", "harmful", "crossing_distance", "size", "stop")

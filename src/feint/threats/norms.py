@@ -11,7 +11,6 @@ from feint.core.images import ImageLayout
 from feint.errors import InputError
 from feint.threats.balls import BALLS, Ball, L0Ball
 from feint.threats.dense.space import DenseSpace
-from feint.threats.domains import LEVELS, Pixels  # noqa: F401 BRIDGE
 from feint.threats.numeric import NumericSpace
 from feint.threats.space import Encoder, Threat
 from feint.threats.tabular.columns import Columns

@@ -12,7 +12,7 @@ from feint.models.base import Answer
 from feint.models.misreads.probe import Probe, leads, spread
 from feint.models.network import Network
 from feint.models.normalize import Normalized
-from feint.threats.norms import LEVELS
+from feint.threats.domains import LEVELS
 
 _TAKES_RAW = (
     "The model answers one class for nearly every sample, and seems to take values from 0 to 255, "
