@@ -13,11 +13,3 @@ def device(request):
     else:
         with pretend(request.param.removeprefix("pretend-")) as gpu:
             yield gpu.device
-
-
-def pytest_collection_modifyitems(items):  # BRIDGE: until the judge and the worker are mended
-    for item in items:
-        if "device_calls" in item.nodeid and (
-            "-mps" in item.name or "estimators_take" in item.name
-        ):
-            item.add_marker(pytest.mark.xfail(reason="float64 on MPS, or a block on the GPU"))

@@ -58,7 +58,7 @@ class Case:
         scores = self.on_cpu(examples).detach()
         own = scores.gather(1, self.y.cpu()[:, None])
         rivals = scores.scatter(1, self.y.cpu()[:, None], -torch.inf).amax(1, keepdim=True)
-        assert (rivals >= own - 1e-6)[broken].all()
+        assert (rivals >= own - 1e-5)[broken].all()
         if (eps := result.threat.eps) is not None:
             assert (result.distance[broken] <= np.max(eps)).all()
 

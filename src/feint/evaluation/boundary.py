@@ -9,6 +9,7 @@ from feint.attacks.minimal_steps import Linearised
 from feint.attacks.objectives import Margin
 from feint.evaluation.diagnosis import GradientSource
 from feint.search.search import Search
+from feint.threats.tabular.block import TableBlock
 from feint.threats.tabular.columns import FREE
 
 _BISECTIONS = 11
@@ -47,8 +48,8 @@ def find_starts(search: Search) -> None:
 def try_free_moves(search: Search) -> None:
     """In a table under Linf, the changes that cost nothing may be all that an example needs."""
     rows = (search.judge.open & search.judge.clear).nonzero()[:, 0]
-    if search.region.is_table and len(rows):
-        free = search.judge.block.lattice.step[rows.cpu()] == FREE
+    if isinstance(block := search.judge.block, TableBlock) and len(rows):
+        free = block.lattice.step[rows.cpu()] == FREE
         delta = search.judge.perturbations(rows) * free
         some = delta.any(1)
         search.judge.submit(rows[some.to(rows.device)], delta[some], None)

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -80,11 +80,6 @@ class Block(Protocol):
     @abstractmethod
     def for_model(self, data: Tensor) -> Tensor:
         """Inputs or examples in the units that the model takes."""
-
-    if TYPE_CHECKING:  # BRIDGE
-
-        def __getattr__(self, name: str) -> Any:
-            return None
 
 
 class Lattice(NamedTuple):

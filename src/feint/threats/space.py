@@ -9,7 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 import torch
@@ -150,11 +150,6 @@ class Space(Protocol):
     def without_later_blocks(self) -> Self:
         """A space that is light to send to a worker. It need hold only the first block."""
         return self
-
-    if TYPE_CHECKING:  # BRIDGE
-
-        def __getattr__(self, name: str) -> Any:
-            return None
 
 
 def space_for(

@@ -61,8 +61,6 @@ class DenseSpace(NumericSpace):
         whole: Whether exact values must be whole numbers.
     """
 
-    table = origin = None  # BRIDGE
-
     def __init__(self, x: Data, threat: Threat, layout: ImageLayout, ball: Ball) -> None:
         self.x, self.layout, self.ball = x, layout, ball
         self.dtype = tensor_dtype(x)

@@ -35,7 +35,6 @@ class TableBlock(LatticeBlock):
     certifiable: bool
 
     levels = 1
-    whole = False  # BRIDGE
 
     @property
     def lattice(self) -> Lattice:

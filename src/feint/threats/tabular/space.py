@@ -16,7 +16,6 @@ from feint.threats.balls import BALLS
 from feint.threats.domains import Pixels, spread
 from feint.threats.numeric import NumericSpace
 from feint.threats.space import Encoder, Threat, block_spans
-from feint.threats.space import space_for as space_for  # BRIDGE
 from feint.threats.tabular import frames
 from feint.threats.tabular.block import TableBlock
 from feint.threats.tabular.columns import Column, Columns
@@ -44,7 +43,6 @@ class TableSpace(NumericSpace):
     """
 
     levels = 1
-    whole = False  # BRIDGE
 
     def __init__(self, x: Any, threat: Threat, encoded: Encoder | None) -> None:
         frame, named = frames.as_frame(x, "x"), frames.is_frame(x)
