@@ -13,8 +13,9 @@ from rich.table import Table
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
 
-from feint.api import attack, evaluate
+from feint.api import evaluate
 from feint.attacks import PGD
+from feint.attacks.descent import descend, plain_context
 from feint.cli.replies import Reply, tell
 from feint.core.eval_mode import seeded
 from feint.core.json_values import SCHEMA
@@ -23,7 +24,10 @@ from feint.errors import InputError
 from feint.files.drafts import check_free, replacing
 from feint.report.gallery import draw_gallery
 from feint.report.report import Report
+from feint.search.goal import Goal
 from feint.threats import Linf
+from feint.threats.balls import LinfBall
+from feint.threats.region import Region
 
 THREAT = Linf(0.15)
 _TEST_SAMPLES = 400
@@ -93,12 +97,13 @@ def _train(x: Tensor, y: Tensor, hardened: bool) -> nn.Module:
     )
     optimizer = torch.optim.Adam(model.parameters(), lr=5e-3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _EPOCHS)
-    for epoch in range(_EPOCHS):
+    method, context = PGD(steps=5).recipe(), plain_context(model, x, torch.default_generator)
+    for _ in range(_EPOCHS):
         for rows in torch.randperm(len(x)).split(128):
             batch = x[rows]
             if hardened:
-                method = PGD(steps=5, early_stop=False)
-                batch = attack(model, batch, y[rows], THREAT, method, seed=epoch).attempt
+                region = Region.around(batch, LinfBall(), THREAT.eps, (0, 1))
+                batch = batch + descend(method, context, region, Goal(y[rows])).view_as(batch)
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(batch), y[rows]).backward()
             optimizer.step()
