@@ -94,7 +94,8 @@ class _Signs:
         self.train = {sign: x[y == sign] for sign in SIGNS}
         self.test = {sign: x_test[y_test == sign][: run.count(35)] for sign in SIGNS}
         self.all_test = as_input(x_test), torch.from_numpy(y_test)
-        self.us = run.folder / "data" / "stop_signs"
+        folder = run.folder / "data" / "stop_signs"
+        self.us, self.masks = sorted(folder.glob("*.jpg")), folder / "masks"
         self.rp2 = partial(physical.rp2, steps=run.count(500))
 
     def design(self, model, sign, target, **options):
@@ -141,7 +142,7 @@ def _on_gtsrb(models, signs):
 
 def _on_us_signs(model, signs):
     table = Table("stickers on US signs", "Mask", "Cover", "Success", "Random colours")
-    folder = signs.us / "masks"
+    folder = signs.masks
     masks = {"Found by Feint": None, "The authors'": folder / "mask_l1rectangles-less_256.png"}
     for name, mask in masks.items():
         found = [
