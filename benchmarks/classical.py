@@ -141,7 +141,7 @@ def classical(run):
         table.add(
             *(f"{data}, {len(rows)}", family, peer, f"{median:.4g}"),
             *(f"{np.median(result.distance):.4g}", (result.distance > least * (1 + 1e-4)).sum()),
-            *(f"{theirs:.1f}", f"{ours:.2f}", f"{theirs / ours:.0f}"),
+            *(f"{theirs:.1f}", f"{ours:.2f}", f"{theirs / ours:.1f}"),
         )
     yield table
 

@@ -83,15 +83,16 @@ class Table:
 def run_topic(topic, run):
     """The text for each pair of markers that the topic fills."""
     measure = getattr(import_module(f"benchmarks.{TOPICS[topic]}"), topic.replace("-", "_"))
-    caption, blocks = f"*{hardware(run.device)}.*", {}
+    resized = ""
     if (run.size, run.seeds) != (1, 3):
-        caption += f" With `--size {run.size:g} --seeds {run.seeds}`."
+        resized = f" (with `--size {run.size:g} --seeds {run.seeds}`)"
+    caption, blocks = f"*{hardware(run.device)}{resized}.*", {}
     for table in measure(run):
         blocks[table.name] = "\n".join(["", *table.lines, "", caption, ""])
         print(f"\n{caption}")
         if table.headline:
-            blocks[f"{table.name} headline"] = table.headline
-            print(table.headline)
+            blocks[f"{table.name} headline"] = table.headline + resized
+            print(table.headline + resized)
     return blocks
 
 
