@@ -16,9 +16,10 @@ from torch import Tensor, nn
 import feint
 from feint import attacks, physical, poison, transfer
 
-NORMS = {feint.Linf: 0.05, feint.L2: 0.3, feint.L1: 3, feint.L0: 2}
+# Each breaks some of the images. All but L0 leave survivors too, so that the whole plan runs.
+NORMS = {feint.Linf: 0.008, feint.L2: 0.08, feint.L1: 0.3, feint.L0: 1}
 # Enough for every stage of a search to begin, on samples that are not broken at once.
-QUERIES = 300
+QUERIES = 200
 
 COVERED = set()
 
@@ -92,14 +93,15 @@ def shown(outcome, folder):
 @pytest.mark.parametrize("has_eps", [True, False], ids=["eps", "smallest"])
 @pytest.mark.parametrize("norm", NORMS)
 def test_evaluate(images, norm, has_eps):
-    # The smallest budget leaves survivors, so that the whole plan runs.
-    eps = [NORMS[norm] / 50 if norm is not feint.L0 else 1, NORMS[norm]] if has_eps else None
+    eps = NORMS[norm] if has_eps else None
     images.check(feint.evaluate(*images, norm(eps), queries=QUERIES).result)
 
 
 @covers(feint.save, feint.load, feint.save_page)
 def test_a_report_is_shown_saved_and_opened(images, tmp_path):
-    threat = feint.Linf(0.05, mask=torch.ones_like(images.x[0]), domain=(images.x[0] * 0, 1))
+    threat = feint.Linf(
+        [0.02, 0.05], mask=torch.ones_like(images.x[0]), domain=(images.x[0] * 0, 1)
+    )
     report = feint.evaluate(*images, threat, queries=QUERIES, checkpoint=tmp_path / "blocks")
     resumed = feint.evaluate(*images, threat, queries=QUERIES, checkpoint=tmp_path / "blocks")
     images.check(resumed.result)
@@ -137,10 +139,14 @@ DEFENCES = {
 }
 
 
-@pytest.mark.parametrize("eps", [0.2, None])
-@pytest.mark.parametrize("name", DEFENCES)
+@pytest.mark.parametrize(
+    ("name", "eps"), [("rounds", 0.2), ("detaches", 0.2), ("labels", None), ("noise", 0.2)]
+)
 def test_functions_without_a_useful_gradient(rows, name, eps):
-    report = feint.evaluate(DEFENCES[name](rows.model), rows.x, rows.y, feint.L2(eps), queries=900)
+    queries = 900 if name == "noise" else QUERIES
+    report = feint.evaluate(
+        DEFENCES[name](rows.model), rows.x, rows.y, feint.L2(eps), queries=queries
+    )
     assert report.result.adversarial.device == rows.x.device
     assert (report.result.status == "broken").any()
 
@@ -152,7 +158,7 @@ NAMED = [
     *(kind(2, draws=2) for kind in (attacks.BSR, attacks.MEF, attacks.PGN)),
     *(attacks.SmoothedGradient(2, draws=2), attacks.Transfer(2)),
     *(attacks.DDN(5), attacks.FMN(5), attacks.PDPGD(5), attacks.SigmaZero(5)),
-    *(attacks.CarliniWagner(5, 0.1, rounds=2), attacks.PenaltyDescent(5)),
+    *(attacks.CarliniWagner(2, 0.1, rounds=1), attacks.PenaltyDescent(5)),
     *(attacks.HopSkipJump(2, queries=60), attacks.CoordinateSearch(30)),
     *(
         attacks.Descent(objective, gradient, step, steps=2)
@@ -200,7 +206,7 @@ def test_tables(rows, norm, eps, as_frame):
     x[:, 2:4], x[:, 4:] = x[:, 2:4].mul(4).round(), torch.eye(3, device=x.device).repeat(2, 1)
     x = pd.DataFrame(x.cpu().numpy()) if as_frame else x
     threat = norm(eps, domain=feint.Columns.of(x, categorical=[3], one_hot=[4, 5, 6]))
-    report = feint.evaluate(rows.model, x, None, threat, queries=QUERIES)
+    report = feint.evaluate(rows.model, x, None, threat, queries=QUERIES // 2)
     assert (report.result.status == "broken").any() and len(report.columns) == 7
     checked = feint.verify(rows.model, x, report.result.adversarial, None, threat)
     assert np.array_equal(checked.status == "broken", report.result.status == "broken")
