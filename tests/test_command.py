@@ -195,6 +195,37 @@ def test_bad_input_exits_with_2_and_names_the_cause(run, command, message):
 
 
 @pytest.mark.parametrize(
+    ("command", "options"),
+    [
+        ("evaluate model.onnx test.npz", "--fail-under 0.5"),
+        ("evaluate model.onnx test.npz --eps 0.1", "--fail-under 50"),
+        ("evaluate model.onnx test.npz", "--effort some"),
+        ("evaluate model.onnx test.npz", "--eps -1"),
+        ("evaluate model.onnx test.npz", "--norm L0 --eps 0.5"),
+        ("evaluate model.onnx test.npz", "--domain 1,0"),
+        ("evaluate model.onnx test.npz", "--domain none --reference train.npz"),
+        ("evaluate model.onnx test.npz", "--size 8x"),
+        ("evaluate model.onnx test.npz", "--mean middle"),
+        ("evaluate model.onnx test.npz", "--threshold 2"),
+        ("evaluate model.onnx test.npz", "--device abacus"),
+        ("attack model.onnx test.npz", "--method pgd --set steps=0"),
+        ("transfer craft test.npz --surrogate mine.onnx", "--method gdp"),
+        ("poison svm test.npz", "--kernel sigmoid"),
+        ("poison svm test.npz", "--c 0"),
+        ("poison teach linear.skops mail.csv", "--weights 1,x"),
+        ("poison collision model.onnx --targets test.npz --bases train.npz", "--eps -1"),
+        ("physical rp2 model.onnx photos --label 0", "--width 90"),
+        ("physical rp2 model.onnx photos --label 0", "--palette plaid"),
+        ("physical drive-by model.onnx photos --label 0", "--corners lost.json"),
+    ],
+)
+def test_a_bad_option_is_refused_before_anything_is_written(run, command, options):
+    status, _, error = run(f"{command} {options} --out new/folder")
+    assert status == 2 and not Path("new").exists()
+    assert re.search("|".join(re.findall(r"--(\w+)", options)) + "|steps", error)
+
+
+@pytest.mark.parametrize(
     ("text", "python", "flag"),
     [
         ("a,label\n\xe9,1\n", 'such as encoding="cp1252" or', "such as --encoding cp1252 or"),

@@ -1,13 +1,13 @@
 """`feint evaluate` and `feint attack`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
 import feint
 from feint.cli.commands import command
-from feint.cli.options import DATA, METHOD, SEARCH, THREAT, DataPath, ModelName, number
+from feint.cli.options import DATA, METHOD, SEARCH, THREAT, DataPath, ModelName, read_by, share
 from feint.cli.replies import Reply
 from feint.errors import InputError
 
@@ -22,15 +22,14 @@ def evaluate(
     session: "Session",
     model: ModelName,
     data: DataPath,
-    effort: Annotated[str, Option(help="quick, standard or thorough.")] = "standard",
+    effort: Literal["quick", "standard", "thorough"] = "standard",
     harmful: Annotated[
         list[str] | None, Option(help="A label that the model exists to stop. Repeat for more.")
     ] = None,
     fail_under: Annotated[
-        str | None,
-        Option(
-            metavar="SHARE",
-            help="Exit with 1 if robust accuracy, or the share of harmful rows stopped, is lower.",
+        float | None,
+        read_by(
+            share, "Exit with 1 if robust accuracy, or the share of harmful rows stopped, is lower."
         ),
     ] = None,
 ) -> Reply:
@@ -46,16 +45,14 @@ def evaluate(
     """
     from feint.cli.inputs import label_from
 
-    least = None if fail_under is None else number("--fail-under", fail_under)
-    if least is not None and not 0 <= least <= 1:
-        raise InputError(f"--fail-under takes a share such as 0.4 or 40%, not {fail_under}.")
-    if least is not None and (session.options.eps is None or session.options.target is not None):
+    options = session.options
+    if fail_under is not None and (options.eps is None or options.target is not None):
         raise InputError("--fail-under tests robust accuracy, which needs --eps and no --target.")
     spec, samples, arguments = _read(session, model, data)
     labels = [label_from("--harmful", text, spec, samples) for text in harmful or ()]
     report = feint.evaluate(**arguments, effort=effort, harmful=labels or None)
     reply = session.finish_attack(report, spec, samples)
-    return reply if least is None else reply._replace(failures=_failures(report, least))
+    return reply if fail_under is None else reply._replace(failures=_failures(report, fail_under))
 
 
 def _failures(report: Any, least: float) -> tuple[str, ...]:
@@ -67,9 +64,9 @@ def _failures(report: Any, least: float) -> tuple[str, ...]:
             figures["the share of harmful rows that are stopped"] = stopped.mean()
         else:
             failures.append("Failed: no row is harmful, so --fail-under cannot test those.")
-    for name, share in figures.items():
-        if share < least:
-            failures.append(f"Failed: {name} is {share:.2%}, below --fail-under {least:.2%}.")
+    for name, figure in figures.items():
+        if figure < least:
+            failures.append(f"Failed: {name} is {figure:.2%}, below --fail-under {least:.2%}.")
     return tuple(failures)
 
 
@@ -82,11 +79,8 @@ def attack(session: "Session", model: ModelName, data: DataPath) -> Reply:
       feint attack model.onnx test.npz --eps 8/255 --method pgd --set steps=20 --out results
       feint attack model.onnx test.npz --norm l2 --target 3 --limit 20
     """
-    from feint.cli.inputs import method_from
-
-    method = method_from(session.options)
     spec, samples, arguments = _read(session, model, data)
-    return session.finish_attack(feint.attack(**arguments, method=method), spec, samples)
+    return session.finish_attack(feint.attack(**arguments, method=session.method), spec, samples)
 
 
 def _read(session: "Session", model: str, path: Path) -> tuple["ModelSpec", "Data", dict[str, Any]]:
@@ -94,13 +88,11 @@ def _read(session: "Session", model: str, path: Path) -> tuple["ModelSpec", "Dat
     from feint.threats.space import block_spans
 
     spec = session.model(model)
-    data, x, threat = session.threatened(path, spec)
-    arguments = {"model": spec.model, "x": x, "y": data.y, "threat": threat}
+    data, arguments = session.task(path, spec)
     arguments |= {
-        "target": session.target(spec, data),
-        "classes": session.classes(spec, data),
+        "model": spec.model,
         "channel_axis": data.channel_axis,
-        "checkpoint": session.checkpoint(len(block_spans(x.shape))),
+        "checkpoint": session.checkpoint(len(block_spans(data.x.shape))),
         "examples": not session.options.no_examples,
     }
-    return spec, data, arguments | session.options.keywords()
+    return spec, data, arguments

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from feint import attacks
-from feint.cli.options import SharedOptions, image_size, named_classes, numbers, setting
+from feint.cli.options import SharedOptions
 from feint.core.arrays import rows_of
 from feint.core.memmaps import empty_or_memmap, release
+from feint.core.options import Options
 from feint.errors import InputError
 from feint.files.data import Data, open_data, read_columns
 from feint.files.data.label_matching import labels_called
@@ -26,12 +27,20 @@ from feint.threats.tabular.columns import Columns
 from feint.threats.tabular.origin import check_several_classes
 
 
+def check(options: SharedOptions) -> None:
+    """Refuses what is wrong whatever the files hold."""
+    Options(**options.keywords())
+    _threat(options, options.domain if isinstance(options.domain, list) else None)
+    if (options.columns or options.reference) and options.domain not in ("auto", "columns"):
+        raise InputError("--columns and --reference give the domain, so leave --domain out.")
+
+
 def data_from(path: Path, spec: ModelSpec, options: SharedOptions) -> Data:
     """The samples, laid out as the model needs."""
     if options.classes is not None:
-        spec = replace(spec, classes=named_classes(options.classes), class_names=None)
+        spec = replace(spec, classes=options.classes, class_names=None)
     if options.size is not None:
-        spec = replace(spec, size=image_size(options.size))
+        spec = replace(spec, size=options.size)
     read = partial(
         open_data,
         spec=spec,
@@ -93,14 +102,6 @@ def as_floats(x: Any) -> Any:
     return floats
 
 
-def labelled_rows(data: Data, wanted: list[Any], options: SharedOptions) -> tuple[Any, Any]:
-    """Samples and their labels: --limit of those with the `wanted` labels, or of all."""
-    assert data.y is not None
-    rows = np.flatnonzero(np.isin(data.y, wanted)) if wanted else np.arange(len(data))
-    rows = np.sort(np.random.default_rng(options.seed).permutation(rows)[: options.limit])
-    return as_floats(rows_of(data.x, rows)), data.y[rows]
-
-
 def with_held_out(sets: dict[str, Any], seed: int) -> dict[str, Any]:
     """A validation or test set that is not given takes a third of the training set."""
     x, y = sets["train"]
@@ -114,26 +115,19 @@ def with_held_out(sets: dict[str, Any], seed: int) -> dict[str, Any]:
 
 def threat_from(options: SharedOptions, data: Data) -> tuple[Threat, Any]:
     """The threat, and the samples in the form that it takes."""
-    norms, x, named = {name.lower(): kind for name, kind in NORMS.items()}, data.x, options.domain
-    if options.norm.lower() not in norms:
-        raise InputError(f"--norm must be linf, l2, l1 or l0, not {options.norm!r}.")
+    x, domain = data.x, options.domain
     has_rules = options.columns is not None or options.reference is not None
-    if has_rules and named not in ("auto", "columns"):
-        raise InputError("--columns and --reference give the domain, so leave --domain out.")
-    domain: Any
-    if named == "columns" or has_rules or (named == "auto" and data.kind == "table"):
+    if domain == "columns" or has_rules or (domain == "auto" and data.kind == "table"):
         domain = _columns_from(options, data)
-    elif named == "pixels" or (named == "auto" and x.dtype == np.uint8):
+    elif domain == "pixels" or (domain == "auto" and x.dtype == np.uint8):
         domain = Pixels()
-    elif named in ("auto", "continuous", "none"):
-        domain, x = None if named == "none" else (0, 1), as_floats(x)
-    elif named.count(",") == 1:
-        domain = numbers("--domain", named)
-    else:
-        raise InputError(
-            f"--domain must be auto, pixels, continuous, columns, none or LOW,HIGH, not {named!r}."
-        )
-    return norms[options.norm.lower()](numbers("--eps", options.eps), domain=domain), x
+    elif domain in ("auto", "continuous", "none"):
+        domain, x = None if domain == "none" else (0, 1), as_floats(x)
+    return _threat(options, domain), x
+
+
+def _threat(options: SharedOptions, domain: Any) -> Threat:
+    return NORMS[options.norm.capitalize()](options.eps, domain=domain)
 
 
 def _columns_from(options: SharedOptions, data: Data) -> Columns:
@@ -173,9 +167,7 @@ def method_from(options: SharedOptions) -> Any:
     if kind is None:
         names = ", ".join(sorted(kinds))
         raise InputError(f"--method must be one of {names}, not {options.method!r}.")
-    pairs = (text.partition("=") for text in options.settings or ())
-    given = {name.replace("-", "_"): setting(value) for name, _, value in pairs}
-    known = list(kind.__dataclass_fields__)
+    given, known = dict(options.settings or ()), list(kind.__dataclass_fields__)
     if unknown := given.keys() - known:
         raise InputError(
             f"{kind.__name__} has no setting {unknown.pop()!r}. Its settings are {known}."

@@ -1,13 +1,77 @@
-"""The options that commands share, and how their text is read."""
+"""The options that commands share. Typer reads their text, before any command runs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
-from feint.errors import InputError
 
+def read_by(parser: Callable[[str], Any], text: str) -> Any:
+    """An option with this help, in which its value goes by the parser's name."""
+    return Option(parser=parser, metavar=parser.__name__.upper(), help=text)
+
+
+def number(text: str) -> float:
+    """A decimal, a fraction or a percentage.
+
+    >>> number("1/4"), number("90%")
+    (0.25, 0.9)
+    """
+    try:
+        top, _, bottom = text.removesuffix("%").partition("/")
+        return float(top) / float(bottom or 1) / (100 if text.endswith("%") else 1)
+    except (ValueError, ZeroDivisionError):
+        raise BadParameter(f"It takes a number such as 0.03 or 8/255, not {text!r}.") from None
+
+
+def numbers(text: str) -> Any:
+    """One number, or a list of those with commas between."""
+    return list(map(number, text.split(","))) if "," in text else number(text)
+
+
+def share(text: str) -> float:
+    if not 0 <= (value := number(text)) <= 1:
+        raise BadParameter(f"It takes a share such as 0.4 or 40%, not {text!r}.")
+    return value
+
+
+def name_or_bounds(text: str) -> Any:
+    if text in ("auto", "pixels", "continuous", "columns", "none"):
+        return text
+    if text.count(",") != 1:
+        raise BadParameter(f"It is one of {_DOMAINS}, not {text!r}.")
+    return numbers(text)
+
+
+def labels(text: str) -> list[Any]:
+    """Numbers if all are whole, and otherwise text."""
+    names = [name.strip() for name in text.split(",")]
+    are_whole = all(name.removeprefix("-").isdecimal() for name in names)
+    return [int(name) for name in names] if are_whole else names
+
+
+def image_size(text: str) -> tuple[int, int]:
+    sides = text.lower().split("x")
+    if len(sides) > 2 or not all(side.isdecimal() and int(side) for side in sides):
+        raise BadParameter(f"It takes a side or HEIGHTxWIDTH, as in 224 or 32x48, not {text!r}.")
+    return int(sides[0]), int(sides[-1])
+
+
+def setting(text: str) -> tuple[str, Any]:
+    """A name, and its value: a boolean, a whole number, another number, or else text."""
+    name, _, value = text.partition("=")
+    name = name.replace("-", "_")
+    if value.lower() in ("true", "false"):
+        return name, value.lower() == "true"
+    try:
+        return name, int(value) if value.isdecimal() else number(value)
+    except BadParameter:
+        return name, value
+
+
+_DOMAINS = "auto, pixels, continuous, columns, none or LOW,HIGH"
 MODEL_HELP = (
     "An ONNX, torch.export, skops, XGBoost or LightGBM file, timm:NAME, hf:NAME, or "
     "file.py:function."
@@ -20,7 +84,6 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 NoExamples = Annotated[
     bool, Option("--no-examples", help="Keep every value of the inputs out of all output.")
 ]
-Domain = Annotated[str, Option(help="auto, pixels, continuous, columns, none, or LOW,HIGH.")]
 
 # The groups in which commands offer the fields of `SharedOptions`
 THREAT = ("norm", "eps", "domain", "columns", "reference")
@@ -53,12 +116,12 @@ _OTHER_FLAGS = {
 class SharedOptions:
     """Those that a command does not offer keep their defaults."""
 
-    norm: Annotated[str, Option(help="linf, l2, l1 or l0.")] = "linf"
+    norm: Annotated[Literal["linf", "l2", "l1", "l0"], Option(case_sensitive=False)] = "linf"
     eps: Annotated[
-        str | None,
-        Option(help="The budget, as in 8/255, or a list. Without it, the smallest is sought."),
+        Any,
+        read_by(numbers, "The budget, as in 8/255, or a list. Without it, the smallest is sought."),
     ] = None
-    domain: Domain = "auto"
+    domain: Annotated[Any, read_by(name_or_bounds, f"One of {_DOMAINS}.")] = "auto"
     columns: Annotated[
         Path | None, Option(help="A TOML or JSON file of rules for a table's columns.")
     ] = None
@@ -74,17 +137,15 @@ class SharedOptions:
         str | None, Option(help="A named attack, such as pgd, apgd, square, hopskipjump or exact.")
     ] = None
     settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="NAME=VALUE", help="A setting of the method, as in steps=40."),
+        list[Any] | None,
+        Option("--set", parser=setting, metavar="NAME=VALUE", help="A setting of the method."),
     ] = None
 
     label: Annotated[str | None, Option(help="A table's label column, by name or position.")] = None
     drop: Annotated[list[str] | None, Option(help="A column to leave out. Repeat for more.")] = None
-    classes: Annotated[
-        str | None, Option(metavar="A,B,...", help="The label of each of the model's outputs.")
-    ] = None
+    classes: Annotated[Any, read_by(labels, "Each output's label, as in a,b,c.")] = None
     limit: Annotated[int | None, Option(min=1, help="Take a seeded sample of this many.")] = None
-    size: Annotated[str | None, Option(help="Resize images, as in 224 or 32x48.")] = None
+    size: Annotated[Any, read_by(image_size, "Resize images, as in 224 or 32x48.")] = None
     header: Annotated[
         bool | None, Option("--header/--no-header", help="Whether a table has one, if unclear.")
     ] = None
@@ -98,17 +159,17 @@ class SharedOptions:
         bool, Option("--trust", help="Allow model files that can run code when loaded.")
     ] = False
     mean: Annotated[
-        str | None, Option(help="Subtract this inside the model, as in 0.485,0.456,0.406.")
+        Any, read_by(numbers, "Subtract this inside the model, as in 0.485,0.456,0.406.")
     ] = None
-    std: Annotated[str | None, Option(help="Then divide by this.")] = None
+    std: Annotated[Any, read_by(numbers, "Then divide by this.")] = None
 
     seed: Seed = 0
     device: Annotated[str | None, Option(help="Where networks run, as in cuda.")] = None
     batch_size: Annotated[int | None, Option(min=1, help="By default, the fastest.")] = None
     outputs: Annotated[
-        str | None, Option(help="logits, probabilities or labels, if that is unclear.")
+        Literal["logits", "probabilities", "labels"] | None, Option(help="What the model gives.")
     ] = None
-    precision: Annotated[str | None, Option(help="auto (the default), full or fast.")] = None
+    precision: Annotated[Literal["auto", "full", "fast"] | None, Option()] = None
     threshold: Annotated[float | None, Option(help="A binary model's own threshold.")] = None
     queries: Annotated[int | None, Option(min=1, help="A cap on model passes per sample.")] = None
     time_limit: Annotated[float | None, Option(help="Seconds after which searches stop.")] = None
@@ -142,48 +203,3 @@ def as_flag(option: str) -> str:
         return f"--{name}" if value == "True" else f"--no-{name}"
     value = value.strip("()[]'\"").replace(", ", "x" if name == "size" else ",")
     return f"--{name}" if value in ("", "...") else f"--{name} {value}"
-
-
-def number(option: str, text: str) -> float:
-    """A decimal, a fraction or a percentage.
-
-    >>> number("--eps", "1/4"), number("--fail-under", "90%")
-    (0.25, 0.9)
-    """
-    try:
-        top, _, bottom = text.removesuffix("%").partition("/")
-        return float(top) / float(bottom or 1) / (100 if text.endswith("%") else 1)
-    except (ValueError, ZeroDivisionError):
-        raise InputError(f"{option} takes a number such as 0.03 or 8/255, not {text!r}.") from None
-
-
-def numbers(option: str, text: str | None) -> Any:
-    """One number, or a list of those with commas between."""
-    if text is None:
-        return None
-    values = [number(option, part) for part in text.split(",")]
-    return values if "," in text else values[0]
-
-
-def named_classes(text: str) -> list[Any]:
-    """The labels in --classes: numbers if all are whole, and otherwise text."""
-    names = [name.strip() for name in text.split(",")]
-    are_whole = all(name.removeprefix("-").isdecimal() for name in names)
-    return [int(name) for name in names] if are_whole else names
-
-
-def image_size(text: str) -> tuple[int, int]:
-    sides = text.lower().split("x")
-    if len(sides) > 2 or not all(side.isdecimal() and int(side) for side in sides):
-        raise InputError(f"--size takes a side or HEIGHTxWIDTH, as in 224 or 32x48, not {text!r}.")
-    return int(sides[0]), int(sides[-1])
-
-
-def setting(text: str) -> Any:
-    """A value of --set: a boolean, a whole number, another number, or else text."""
-    if text.lower() in ("true", "false"):
-        return text.lower() == "true"
-    try:
-        return int(text) if text.isdecimal() else number("--set", text)
-    except InputError:
-        return text

@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 import feint
 from feint.cli.commands import command, new_app
-from feint.cli.options import RUN, ModelName, image_size
+from feint.cli.options import RUN, ModelName, image_size, read_by
 from feint.cli.replies import Reply
 from feint.errors import InputError
 
@@ -16,13 +16,21 @@ if TYPE_CHECKING:
     from feint.cli.session import Session
     from feint.files.spec import ModelSpec
 
+
+def json_file(text: str) -> Any:
+    try:
+        return json.loads(Path(text).read_bytes())
+    except (OSError, ValueError) as error:
+        raise BadParameter(f"Cannot read {text!r} as JSON: {error}") from error
+
+
 Label = Annotated[str, Option(help="The object's true class.")]
 Target = Annotated[str | None, Option(help="What it should be read as. By default, anything else.")]
 Corners = Annotated[
-    Path | None,
-    Option(help="A JSON list of each photo's four corners as [x, y], clockwise from the top left."),
+    Any,
+    read_by(json_file, "Each photo's four [x, y] corners, clockwise from the top left."),
 ]
-Size = Annotated[str | None, Option(help="The model's input size, if it cannot be inferred.")]
+Size = Annotated[Any, read_by(image_size, "The model's input size, if it cannot be inferred.")]
 
 app = new_app(
     """Make stickers that fool a model from many distances and angles, and test them on film.
@@ -50,7 +58,7 @@ def rp2(
     palette: Annotated[
         str | None, Option(help="Printable colours, as in black,white,#c00.")
     ] = None,
-    area: Annotated[float, Option(help="The largest share of the object to cover.")] = 0.3,
+    area: Annotated[float, Option(min=0, max=1, help="The most of the object to cover.")] = 0.3,
     width: Annotated[str, Option(help="The real width of a photo's view, for printing.")] = "90 cm",
     steps: Annotated[int, Option(min=1, help="The most steps.")] = 500,
     size: Size = None,
@@ -61,9 +69,11 @@ def rp2(
     Example:
       feint physical rp2 model.onnx photos --label 0 --target 3 --width "90 cm" --out stickers
     """
-    from feint.physical.printing import inches
+    from feint.physical.printing import inches, read_palette
 
     inches(width)
+    if palette:
+        read_palette(palette.split(","), channels=3)
     spec = session.model(model)
     stickers = feint.physical.rp2(
         spec.model,
@@ -73,7 +83,8 @@ def rp2(
         palette=palette and palette.split(","),
         area=area,
         steps=steps,
-        **_scene(spec, label, target, corners, size),
+        corners=corners,
+        **_scene(spec, label, target, size),
         **session.options.keywords(),
     )
     return session.finish(stickers, lambda folder: stickers.export(folder / "stickers.png", width))
@@ -117,7 +128,8 @@ def drive_by(
         film,
         every=every,
         stickers=pasted,
-        **_scene(spec, label, target, corners, size),
+        corners=corners,
+        **_scene(spec, label, target, size),
         **session.options.keywords(),
     )
     return session.finish(done)
@@ -131,19 +143,12 @@ def _images(path: Path) -> Any:
     return path if path.is_dir() else read_images(path).x
 
 
-def _scene(
-    spec: "ModelSpec", label: str, target: str | None, corners: Path | None, size: str | None
-) -> dict[str, Any]:
+def _scene(spec: "ModelSpec", label: str, target: str | None, size: Any) -> dict[str, Any]:
     """The arguments that both commands share."""
     from feint.cli.inputs import label_from
 
-    try:
-        points = corners and json.loads(corners.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {corners} as JSON: {error}") from error
     return {
         "label": label_from("--label", label, spec),
         "target": None if target is None else label_from("--target", target, spec),
-        "corners": points,
-        "size": spec.size if size is None else image_size(size),
+        "size": size or spec.size,
     }

@@ -2,13 +2,13 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 import feint
 from feint.cli.commands import command, new_app
-from feint.cli.options import DATA, DATA_HELP, RUN, ModelName, number
+from feint.cli.options import DATA, DATA_HELP, RUN, ModelName, number, numbers, read_by
 from feint.cli.replies import Reply
 from feint.core import checks
 
@@ -36,7 +36,7 @@ def svm(
     model: Annotated[
         str | None, Option(help="An SVM's file, for its settings. By default, a new SVC.")
     ] = None,
-    kernel: Annotated[str, Option(help="The new SVC's: linear, rbf or poly.")] = "linear",
+    kernel: Annotated[Literal["linear", "rbf", "poly"], Option(help="The new SVC's.")] = "linear",
     penalty: Annotated[float, Option("--c", help="The new SVC's C.")] = 1.0,
     validation: Annotated[
         Path | None, Option(help="The attacker's own samples. By default, a third of TRAIN.")
@@ -59,7 +59,6 @@ def svm(
     from feint.cli.inputs import with_held_out
     from feint.files.spec import ModelSpec
 
-    checks.one_of("--kernel", kernel, ("linear", "rbf", "poly"))
     checks.positive("--c", penalty)
     spec, seed = session.model(model) if model else ModelSpec(flat=True), session.options.seed
     paths = {"train": train, "validation": validation, "test": test}
@@ -76,12 +75,13 @@ def teach(
     session: "Session",
     model: ModelName,
     train: Train,
-    weights: Annotated[str, Option(help="The weights to reach, with commas between.")],
+    weights: Annotated[Any, read_by(numbers, "The weights to reach, as in 1,0,-1.")],
     intercept: Annotated[float | None, Option(help="The intercept. By default, any.")] = None,
     tradeoff: Annotated[
-        float | None, Option(help="What a unit of change must gain. By default, go all the way.")
+        float | None,
+        Option(min=0, help="What a unit of change must gain. By default, go all the way."),
     ] = None,
-    change: Annotated[str, Option(help="features, responses or both.")] = "features",
+    change: Literal["features", "responses", "both"] = "features",
     only: Only = None,
 ) -> Reply:
     """Find the least change to a training set that makes a linear model learn given weights.
@@ -92,7 +92,7 @@ def teach(
     """
     spec, seed = session.model(model), session.options.seed
     x, y = session.labelled(train, spec, only)
-    wanted = [number("--weights", text) for text in weights.split(",")]
+    wanted = weights if isinstance(weights, list) else [weights]
     done = feint.poison.teach(
         spec.model, x, y, wanted, intercept=intercept, tradeoff=tradeoff, change=change, seed=seed
     )
@@ -108,9 +108,9 @@ def collision(
     bases: Annotated[Path, Option(help="The labelled samples to turn into poison.")],
     train: Annotated[Path | None, Option(help="A training set, to retrain a copy on.")] = None,
     test: Annotated[Path | None, Option(help="Samples to measure its accuracy on.")] = None,
-    eps: Annotated[str | None, Option(help="A Linf bound around each base, as in 16/255.")] = None,
-    watermark: Annotated[float, Option(help="The target's opacity in the poison.")] = 0.0,
-    retrain: Annotated[str, Option(help="last or all: which layers are retrained.")] = "last",
+    eps: Annotated[Any, read_by(number, "A Linf bound around each base, as in 16/255.")] = None,
+    watermark: Annotated[float, Option(min=0, max=1, help="The target's opacity.")] = 0.0,
+    retrain: Annotated[Literal["last", "all"], Option(help="The layers to retrain.")] = "last",
     layer: Annotated[str | None, Option(help="By default, the one before the last.")] = None,
     steps: Annotated[int, Option(min=1, help="The gradients per poison.")] = 100,
 ) -> Reply:
@@ -121,6 +121,7 @@ def collision(
       feint poison collision net.py:build --targets test.npz --bases train.npz \\
         --limit 2 --train train.npz --eps 16/255
     """
+    threat = None if eps is None else feint.Linf(eps)
     spec = session.model(model)
     aims = session.data(targets, spec, no_labels=True)
     starts = session.data(bases, spec, seed=session.options.seed + 1)
@@ -135,7 +136,7 @@ def collision(
         starts.x,
         base_labels=starts.y,
         classes=session.classes(spec, starts),
-        threat=None if eps is None else feint.Linf(number("--eps", eps)),
+        threat=threat,
         watermark=watermark,
         retrain=retrain,
         layer=layer,

@@ -13,8 +13,9 @@ import typer
 
 from feint.cli import inputs
 from feint.cli.folder import EXAMPLES, PAGE, RUN, UNFINISHED, OutputFolder
-from feint.cli.options import SharedOptions, named_classes, numbers
+from feint.cli.options import SharedOptions
 from feint.cli.replies import Reply, tell
+from feint.core.arrays import rows_of
 from feint.core.findings import Finding
 from feint.core.outcome import Outcome
 from feint.core.terminal import printable
@@ -27,7 +28,6 @@ from feint.files.spec import ModelSpec
 from feint.report.html import save_page
 from feint.report.report import result_of
 from feint.report.saving import save
-from feint.threats.norms import Threat
 
 Writer = Callable[[Path], Any]
 
@@ -38,9 +38,10 @@ _SCALED = Finding(
 
 
 class Session:
-    """Made before the work starts, so that a folder in use is refused at once.
+    """Opens a command's files, and adds the findings on them to its outcome.
 
-    It gathers the findings on every file that it opens, and `finish` adds them to the outcome.
+    It takes `--out` just before the first file. So a folder in use is refused before any work,
+    and a command that checks its options first writes nothing if one is bad.
 
     Args:
         context: Typer's, whose `obj` is the command's words.
@@ -48,42 +49,53 @@ class Session:
     """
 
     def __init__(self, options: SharedOptions, context: typer.Context, resumes: bool) -> None:
-        self.options, self._command = options, context.obj
+        inputs.check(options)
+        self.options, self.method = options, inputs.method_from(options)
+        self._context, self._resumes = context, resumes
         self._findings: list[Finding] = []
         self._folder: OutputFolder | None = None
         self._unfinished: Path | None = None
-        if options.out is None:
+
+    def _take_folder(self) -> None:
+        if self.options.out is None or self._folder is not None:
             return
-        path = options.out.expanduser()
-        context.with_resource(locked(path))
-        self._folder = OutputFolder(path, self._command, options.overwrite)
+        path = self.options.out.expanduser()
+        self._context.with_resource(locked(path))
+        self._folder = OutputFolder(path, self._context.obj, self.options.overwrite)
         if (path / UNFINISHED / checkpoints.MARK).exists():
-            if not (resumes or options.overwrite):
+            if not (self._resumes or self.options.overwrite):
                 raise InputError(
                     f"{path} holds an unfinished run. Name another folder, or pass --overwrite."
                 )
             self._unfinished = path / UNFINISHED
 
     def model(self, source: str) -> ModelSpec:
-        mean, std = numbers("--mean", self.options.mean), numbers("--std", self.options.std)
-        spec = open_model(source, trust=self.options.trust, mean=mean, std=std)
+        self._take_folder()
+        options = self.options
+        spec = open_model(source, trust=options.trust, mean=options.mean, std=options.std)
         self._findings += spec.findings
         return spec
 
     def data(self, path: Path, spec: ModelSpec, **changes: Any) -> Data:
         """`changes` replace the command's options for this file."""
+        self._take_folder()
         data = inputs.data_from(path, spec, replace(self.options, **changes))
         self._findings += data.findings
         return data
 
-    def threatened(self, path: Path, spec: ModelSpec) -> tuple[Data, Any, Threat]:
-        """The file's samples, those in the form that the threat takes, and the threat."""
+    def task(self, path: Path, spec: ModelSpec) -> tuple[Data, dict[str, Any]]:
+        """A file's samples, and the arguments that every call under a threat takes."""
         data, options = self.data(path, spec), self.options
         threat, x = inputs.threat_from(options, data)
         is_scaled = options.domain == "auto" and options.reference is None
         if is_scaled and spec.flat and getattr(data.x, "dtype", None) == np.uint8:
             self._findings.append(_SCALED)
-        return data, x, threat
+        arguments = {"x": x, "y": data.y, "threat": threat, "classes": self.classes(spec, data)}
+        if options.target == "file" and data.targets is not None:
+            arguments["target"] = data.targets
+        elif options.target is not None:
+            arguments["target"] = inputs.label_from("--target", options.target, spec, data)
+        return data, arguments | options.keywords()
 
     def labelled(self, path: Path, spec: ModelSpec, only: str | None) -> tuple[Any, Any]:
         """Samples and their labels. With `only`, --limit counts those that are kept."""
@@ -92,21 +104,18 @@ class Session:
             raise InputError(f"Poisoning needs labels, and {path} gives none.")
         texts = only.split(",") if only else []
         wanted = [inputs.label_from("--only", text, spec, data) for text in texts]
-        return inputs.labelled_rows(data, wanted, self.options)
+        rows = np.flatnonzero(np.isin(data.y, wanted)) if wanted else np.arange(len(data))
+        shuffled = np.random.default_rng(self.options.seed).permutation(rows)
+        rows = np.sort(shuffled[: self.options.limit])
+        return inputs.as_floats(rows_of(data.x, rows)), data.y[rows]
 
     def classes(self, spec: ModelSpec, data: Data) -> list[Any] | None:
         """What the model's outputs must be. Names taken in sorted order must cover them all."""
         if self.options.classes is not None:
-            return named_classes(self.options.classes)
+            return self.options.classes
         if data.class_names and data.class_names != spec.class_names and not spec.flat:
             return list(range(len(data.class_names)))
         return None
-
-    def target(self, spec: ModelSpec, data: Data) -> Any:
-        text = self.options.target
-        if text == "file" and data.targets is not None:
-            return data.targets
-        return None if text is None else inputs.label_from("--target", text, spec, data)
 
     def checkpoint(self, blocks: int) -> Path | None:
         """Where finished blocks wait. A run of one block has nothing to resume."""
@@ -116,7 +125,7 @@ class Session:
 
     def finish(self, run: Outcome, write_examples: Writer | None = None, **settings: Any) -> Reply:
         """The text to print and the folder to write."""
-        run = run.annotated(self._findings, **settings, command=shlex.join(self._command))
+        run = run.annotated(self._findings, **settings, command=shlex.join(self._context.obj))
         if self.options.no_examples:
             run, write_examples = run.without_examples(), None
         text = printed(run, self.options.json)

@@ -3,15 +3,14 @@
 import json
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 import feint
 from feint.cli.commands import command
-from feint.cli.options import Json, NoExamples, Seed, number
+from feint.cli.options import Json, NoExamples, Seed, number, read_by
 from feint.cli.replies import Reply
-from feint.errors import InputError
 
 
 @command()
@@ -74,11 +73,21 @@ def report(
     return Reply(text, path, partial(write_page_in_turn, path, page, overwrite))
 
 
+def point(text: str) -> Any:
+    pairs = [part.rpartition("=") for part in text.split(",")]
+    names, values = [name.strip() for name, *_ in pairs], [number(value) for *_, value in pairs]
+    if not any(names):
+        return tuple(values)
+    if not all(names) or len(set(names)) < len(names):
+        raise BadParameter(f"It must name each input once, or none of them: {text!r}.")
+    return dict(zip(names, values, strict=True))
+
+
 @command()
 def trace(
     formulas: Annotated[list[str], Argument(metavar="FORMULA...", help="One for each output.")],
-    at: Annotated[str, Option(help="The point: a=2,b=5, or 2,5 in alphabetical order.")],
-    mode: Annotated[str, Option(help="auto, forward, reverse, numerical or symbolic.")] = "auto",
+    at: Annotated[Any, read_by(point, "As in a=2,b=5, or 2,5 in alphabetical order.")],
+    mode: Literal["auto", "forward", "reverse", "numerical", "symbolic"] = "auto",
     as_object: Json = False,
 ) -> Reply:
     """Differentiate formulas at a point, and show the working.
@@ -89,12 +98,7 @@ def trace(
     """
     from feint.core.json_values import SCHEMA, plain
 
-    pairs = [part.rpartition("=") for part in at.split(",")]
-    point = {name.strip(): number("--at", value) for name, _, value in pairs}
-    if ("" in point and len(point) > 1) or ("" not in point and len(point) < len(pairs)):
-        raise InputError(f"--at must name each input once, or none of them: {at!r}.")
-    values = tuple(number("--at", value) for *_, value in pairs) if "" in point else point
-    done = feint.autodiff.trace(formulas if len(formulas) > 1 else formulas[0], values, mode)  # type: ignore[arg-type]
+    done = feint.autodiff.trace(formulas if len(formulas) > 1 else formulas[0], at, mode)
     if not as_object:
         return Reply(repr(done))
     names = ("value", "jacobian", "inputs", "outputs", "mode", "passes", "table")

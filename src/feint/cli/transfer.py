@@ -42,22 +42,15 @@ def craft(
     Example:
       feint transfer craft test.npz --surrogate mine.onnx --victim model.onnx --eps 8/255 --out sent
     """
-    from feint.cli.inputs import method_from
-
     specs = [session.model(source) for source in [*surrogate, victim] if source is not None]
-    samples, x, threat = session.threatened(data, _first_shaped(specs))
+    samples, arguments = session.task(data, _first_shaped(specs))
     crafted = feint.transfer.craft(
         [spec.model for spec in specs[: len(surrogate)]],
-        x,
-        samples.y,
-        threat,
-        method_from(session.options),
-        classes=session.classes(specs[0], samples),
+        method=session.method,
         victim=None if victim is None else specs[-1].model,
         victim_options={"outputs": session.options.outputs},
         steps=steps,
-        target=session.target(specs[0], samples),
-        **session.options.keywords(),
+        **arguments,
     )
     return session.finish_attack(crafted, specs[0], samples)
 
@@ -76,17 +69,12 @@ def matrix(
     Example:
       feint transfer matrix test.npz mine.onnx model.onnx --eps 16/255 --out crossed
     """
-
     specs = [session.model(source) for source in models]
-    samples, x, threat = session.threatened(data, _first_shaped(specs))
+    _, arguments = session.task(data, _first_shaped(specs))
     short = [Path(source).name for source in models]
     names = short if len(set(short)) == len(short) else models
     named = {name: spec.model for name, spec in zip(names, specs, strict=True)}
-    keywords = session.options.keywords()
-    keywords["classes"] = session.classes(specs[0], samples)
-    return session.finish(
-        feint.transfer.matrix(named, x, samples.y, threat, steps=steps, **keywords)
-    )
+    return session.finish(feint.transfer.matrix(named, steps=steps, **arguments))
 
 
 @app.command()
