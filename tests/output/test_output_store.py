@@ -136,6 +136,15 @@ def test_older_versions_are_migrated():
         assert (cost.retrainings, cost.forwards) == (fits, 0)
 
 
+def test_a_version_4_file_has_its_codes_and_its_table():
+    report = feint.load(STORED / "version-4-evaluation.feint")
+    assert codes(report) == ["few_rows", "constant_columns"]
+    assert report.result.status.tolist() == ["certified", "certified", "certified", "broken"]
+    examples = report.result.adversarial
+    assert list(map(str, examples.dtypes)) == ["category", "int16", "float32"]
+    assert examples["size"].to_dict() == {"a": 4, "b": 0, "c": 10, "d": 5}
+
+
 def test_a_code_survives_every_journey(tmp_path):
     result = feint.attack(*linear_case(), feint.Linf(0.01), feint.attacks.FGSM())
     result = replace(result, findings=[QUOTING, "A user's own note."])

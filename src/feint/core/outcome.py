@@ -52,9 +52,6 @@ def stored(
 
 def stored_names(kind: Any) -> dict[str, str]:
     """The name in a file of each attribute that a dataclass declares as `stored`."""
-    if getattr(kind, "_undeclared", False):  # BRIDGE
-        left_out = ("model", "findings", "cost", "settings")
-        return {item.name: item.name for item in fields(kind) if item.name not in left_out}
     return {item.name: item.metadata["stored"] for item in fields(kind) if item.metadata}
 
 
@@ -140,11 +137,12 @@ class Outcome:
 
     kind: ClassVar[str]
 
-    findings: list[Any]  # BRIDGE: list[Finding]
+    findings: list[Finding]
     cost: Cost
     settings: dict[str, Any]
 
     def __post_init__(self) -> None:
+        # A user's own attack may have noted plain text.
         object.__setattr__(self, "findings", list(map(coded, self.findings)))
 
     @property
@@ -196,7 +194,7 @@ class Outcome:
         }
         return plain(head | common | self.json_figures() | tail)
 
-    def annotated(self, findings: Iterable[str] = (), **settings: Any) -> Self:
+    def annotated(self, findings: Iterable[Finding] = (), **settings: Any) -> Self:
         """A copy with these findings ahead of its own, and with more settings."""
         findings = list(dict.fromkeys([*findings, *self.findings]))
         return replace(self, findings=findings, settings=self.settings | settings)
@@ -255,44 +253,3 @@ class Outcome:
         if findings := "".join(f"<li>{escape(text)}</li>" for text in self.shown_findings):
             body += f"<p>Findings</p><ul>{findings}</ul>"
         return f"<div>{body}</div>"
-
-    def __init_subclass__(cls) -> None:  # BRIDGE, until each topic declares its own kinds.
-        if hasattr(cls, "kind") or cls.__name__ not in _UNDECLARED:
-            return
-        kind, terms, shows_samples, names = _UNDECLARED[cls.__name__]
-        names += " samples clean_accuracy interval"
-
-        def terms_of(self: Any) -> Terms:
-            aimed = getattr(self, "target", None) is not None or self.settings.get("targeted")
-            return terms._replace(targeted=terms.targeted or bool(aimed))
-
-        own: Any = cls
-        own.kind, own._undeclared, own.terms = kind, True, property(terms_of)
-        own.json_figures = lambda self: {name: getattr(self, name, None) for name in names.split()}
-        own.page_parts = lambda self: PageParts(self.plot, shows_samples)
-
-
-_UNDECLARED = {  # BRIDGE
-    "LossSlice": ("loss slice", Terms(), False, ""),
-    "Substitute": ("substitute", Terms(), False, "queries history"),
-    "PoisonedSVM": (
-        "poisoned SVM",
-        Terms("poisoning", "availability", white_box=True),
-        True,
-        "clean_error error flip_errors",
-    ),
-    "Teaching": ("teaching", Terms("poisoning", targeted=True, white_box=True), False, "weights"),
-    "Collision": (
-        "feature collision",
-        Terms("poisoning", targeted=True, white_box=True),
-        True,
-        "distance clean_prediction prediction joint_accuracy",
-    ),
-    "Stickers": (
-        "stickers",
-        Terms(white_box=True),
-        True,
-        "success_rate random_rate coverage pieces",
-    ),
-    "DriveBy": ("drive-by", Terms(white_box=True), True, "success_rate longest_run"),
-}

@@ -39,7 +39,7 @@ class Report(Accuracies, Outcome):
         for name in ("findings", "cost", "settings"):
             object.__setattr__(self, name, getattr(self.result, name))
 
-    def annotated(self, findings: Iterable[str] = (), **settings: Any) -> Self:
+    def annotated(self, findings: Iterable[Finding] = (), **settings: Any) -> Self:
         return replace(self, result=self.result.annotated(findings, **settings))
 
     def without_examples(self) -> Self:

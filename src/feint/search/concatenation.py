@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from feint.core.arrays import is_sparse
+from feint.core.findings import Finding
 from feint.core.memmaps import empty_or_memmap, release
 from feint.core.outcome import Cost
 from feint.search.result import PER_SAMPLE, Result
@@ -18,7 +19,7 @@ from feint.threats.tabular.frames import is_frame
 def concatenate(blocks: Iterable[Result], count: int) -> Result:
     """The results of consecutive blocks, of `count` samples in all, as one."""
     columns: dict[Any, _Column] = defaultdict(lambda: _Column(count))
-    cost, findings, classes, white_box = Cost(), dict[str, None](), dict[Any, None](), False
+    cost, findings, classes, white_box = Cost(), dict[Finding, None](), dict[Any, None](), False
     for block in blocks:
         for name in PER_SAMPLE:
             columns[name].add(getattr(block, name))

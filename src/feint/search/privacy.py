@@ -31,19 +31,6 @@ class Withheld(Columns):
 NAMED_DOMAINS: dict[type, Any] = {Pixels: "pixels", Withheld: "withheld"}
 
 
-def has_examples(outcome: Any) -> bool:  # BRIDGE
-    return outcome.has_examples
-
-
-def keeping(outcome: Any, *kept: str, settings: Any = None) -> Any:  # BRIDGE
-    values = {name: getattr(outcome, name) for name in kept}
-    return outcome.annotated(**settings or {})._shareable(getattr(outcome, "classes", ()), **values)
-
-
-def without_examples(outcome: Any) -> Any:  # BRIDGE
-    return outcome.without_examples()
-
-
 def shareable_details(details: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     kept = {name: values for name, values in details.items() if name in _DETAILS}
     return kept | {name: _averaged(details[name]) for name in _AVERAGED_DETAILS if name in details}

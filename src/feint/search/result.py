@@ -10,7 +10,6 @@ from feint.core.arrays import Data
 from feint.core.findings import Finding
 from feint.core.intervals import Rate
 from feint.core.json_values import plain
-from feint.core.outcome import Cost as Cost  # BRIDGE
 from feint.core.outcome import Outcome, PageParts, Terms, stored
 from feint.search import breakdowns, privacy
 from feint.threats.block import budget_in_levels
