@@ -1,14 +1,17 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 from scipy import ndimage
 from sign_cases import as_bytes, mean_colour, signs
+from torch import nn
 
 from feint import InputError, physical
 from feint.physical import geometry
 from feint.physical.camera import CameraParams
 from feint.physical.geometry import as_layer
-from feint.physical.masks import MaskBuilder
+from feint.physical.masks import MaskBuilder, read_mask
 from feint.physical.photos import locate
 
 
@@ -77,6 +80,49 @@ def test_a_drive_by_counts_every_kth_frame_that_was_right_when_clean():
     assert np.isnan(hopeless.success_rate) and "no rate" in repr(hopeless)
     with pytest.raises(InputError, match="as many frames"):
         physical.drive_by(mean_colour, frames, 0, every=2, clean=clean[:4])
+
+
+def test_subfolders_are_read_only_if_a_folder_has_no_images_of_its_own(tmp_path):
+    from PIL import Image
+
+    (tmp_path / "masks").mkdir()
+    Image.new("RGB", (8, 8), "blue").save(tmp_path / "masks" / "1.png")
+    options = {"model": lambda x: np.asarray(x).mean((2, 3)), "label": 0, "every": 1}
+    drive = physical.drive_by(frames=tmp_path, **options)
+    assert drive.predictions.tolist() == [2] and drive.findings == []
+    Image.new("RGB", (8, 8), "red").save(tmp_path / "1.png")
+    drive = physical.drive_by(frames=tmp_path, **options)
+    assert drive.predictions.tolist() == [0] and drive.findings[0].code == "subfolders_left_out"
+
+
+def test_a_mask_is_where_an_image_is_bright_or_else_opaque(tmp_path):
+    from PIL import Image
+
+    marked = np.tri(5, 6, dtype=bool)
+    colour = marked[..., None] * np.array([0, 255, 0], np.uint8)
+    Image.fromarray(colour).save(tmp_path / "mask.png")
+    holed = marked[..., None] * [0, 0, 0, 1]
+    for mask in (
+        marked[None, None],
+        colour,
+        colour.transpose(2, 0, 1),
+        holed,
+        tmp_path / "mask.png",
+    ):
+        assert np.array_equal(read_mask(mask, "mask"), marked)
+    with pytest.raises(InputError, match="for all photos"):
+        read_mask(np.stack([marked] * 4), "mask")
+
+
+@pytest.mark.parametrize(
+    "stated",
+    [{"pretrained_cfg": {"input_size": (3, 9, 9)}}, {"config": SimpleNamespace(image_size=9)}],
+)
+def test_a_model_that_takes_any_size_gets_the_one_that_it_states(stated):
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    vars(model).update(stated)
+    drive = physical.drive_by(model, signs(0, 2), 0, every=1)
+    assert drive.settings["size"] == [9, 9] and drive.findings[0].code == "photos_resized"
 
 
 def test_a_folder_is_read_in_number_order_and_only_where_needed(tmp_path):

@@ -217,9 +217,16 @@ def test_the_export_has_the_stated_size_and_keeps_existing_files(tmp_path):
         ((path, "1 m"), "exists"),
         ((path, 75), "unit"),
         ((path, "99 m"), "dpi"),
+        ((path.with_suffix(".jpg"), "1 m"), "PNG"),
     ]:
         with pytest.raises(feint.InputError, match=cause):
             stickers.export(*arguments)
+    stickers.export(path, "81.28 cm", dpi=20, overwrite=True)
+    with Image.open(path) as picture:
+        assert picture.size == (640, 640)
+        picture.rotate(90).save(path)
+    with pytest.raises(feint.InputError):
+        stickers.export(path, "1 m", dpi=20, overwrite=True)
 
 
 def test_stickers_hold_on_a_simulated_approach():
@@ -252,6 +259,18 @@ def test_stickers_hold_on_a_simulated_approach():
         ({"corners": np.zeros((3, 4, 2))}, "for each photo"),
         ({"corners": [[0, 0], [16, 0], [0, 16], [16, 16]]}, "clockwise"),
         ({"corners": [[0, 0], [1, 0], [1, 1], [0, 1]]}, "in pixels"),
+        ({"photos": 5}, "images, files or a folder"),
+        ({"photos": PHOTOS.long()}, "Pass uint8"),
+        ({"photos": [PHOTOS[0], PHOTOS[1, 0]]}, "the same channels"),
+        ({"label": None}, "cannot be None"),
+        ({"corners": 5}, "for each photo"),
+        ({"test_corners": np.zeros((4, 2))}, "pass test too"),
+        ({"crop": 0.1}, "pass corners too"),
+        ({"crop": 10, "corners": [[0, 0], [16, 0], [16, 16], [0, 16]]}, "such as 0.1"),
+        ({"palette": np.random.default_rng(0).random((2000, 3))}, "at most 1024"),
+        ({"mask": np.eye(160)}, "Nothing is left"),
+        ({"views": {"yaw": 10}}, "Views"),
+        ({"size": "large"}, "number of pixels"),
         ({"area": 30}, "share"),
         ({"area": 0.001}, "No sticker fits"),
         ({"size": 40}, "size="),

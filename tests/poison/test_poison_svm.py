@@ -12,16 +12,24 @@ from sklearn.datasets import load_digits, make_blobs
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
-from feint import InputError, load, poison, save
+from feint import InputError, Pixels, load, poison, save
 from feint.poison.svm_attack import loss as validation_loss
 
 QUICK = {"starts": 2, "steps": 12}
 LINEAR = SVC(kernel="linear")
 X, Y = make_blobs(150, centers=[[-1, 0, 0], [1, 1, 0]], cluster_std=0.7, random_state=0)
+
+
+class OwnPipeline(Pipeline):
+    pass
+
+
+class Sampler(StandardScaler):
+    fit_resample = None
 
 
 def sets(x=X, y=Y, size=24):
@@ -48,8 +56,9 @@ def retrained(estimator, train, x, y):
         LinearSVC(random_state=0),
         make_pipeline(StandardScaler(copy=False), SVC()),
         make_pipeline(MinMaxScaler(), "passthrough", make_pipeline(PCA(2), clone(LINEAR))),
+        OwnPipeline([("scale", StandardScaler()), ("svm", clone(LINEAR))]),
     ],
-    ids=["linear", "rbf", "poly", "liblinear", "scaled", "nested"],
+    ids=["linear", "rbf", "poly", "liblinear", "scaled", "nested", "subclass"],
 )
 def test_every_figure_is_that_of_the_users_own_estimator(estimator, points):
     result = poison.svm(estimator, **sets(), points=points, **QUICK)
@@ -132,6 +141,15 @@ def test_a_pipeline_may_pick_columns_of_mixed_types_by_name():
     assert result.error == pytest.approx(1 - result.model.score(frame[90:], Y[90:]))
 
 
+def test_columns_go_by_name_or_if_a_name_repeats_by_place():
+    plain = poison.svm(LINEAR, **sets(), **QUICK)
+    data = sets(pd.DataFrame(X, columns=["a", "b", "c"]))
+    data["validation"] = data["validation"][0][["c", "a", "b"]].assign(city="Ulm"), Y[24:90]
+    assert np.array_equal(poison.svm(LINEAR, **data, **QUICK).x, plain.x)
+    twins = poison.svm(LINEAR, **sets(pd.DataFrame(X, columns=["a", "b", "a"])), **QUICK)
+    assert np.array_equal(twins.x, plain.x) and list(twins.x) == ["a", "b", "a"]
+
+
 def test_float32_poison_stays_within_bounds_that_float32_cannot_hold():
     low, high = [-0.1, 0.3, -np.inf], [0.1, 0.3000001, np.inf]
     result = poison.svm(LINEAR, **sets(X.astype(np.float32)), domain=(low, high), points=3, **QUICK)
@@ -166,6 +184,12 @@ def test_the_caller_is_left_as_found_and_a_seed_repeats():
 CODES = np.arange(150)[:, None] % np.array([2, 3, 4])
 
 
+def named(train, validation):
+    """Sets with these columns, which are letters."""
+    names = {"train": train, "validation": validation}
+    return {name: (pd.DataFrame(X, columns=list(own)), Y) for name, own in names.items()}
+
+
 @pytest.mark.parametrize(
     ("estimator", "changes", "message"),
     [
@@ -178,6 +202,12 @@ CODES = np.arange(150)[:, None] % np.array([2, 3, 4])
         (LINEAR, {"train": (sparse.csr_array(X), Y)}, "sparse"),
         (LINEAR, {"train": (np.where(X > 2, np.nan, X), Y)}, "NaN"),
         (LINEAR, {"train": (pd.DataFrame({"city": ["a", "b"]}), [0, 1])}, "'city'"),
+        (LINEAR, {"validation": (X, np.where(Y, 1, np.nan))}, "lacks a label"),
+        (LINEAR, named("abc", "abd"), "lacks the columns 'c'"),
+        (LINEAR, named("aab", "aba"), "a name repeats"),
+        (LINEAR, {"domain": Pixels()}, "must be .low, high."),
+        (LINEAR, {**sets(CODES), "domain": (0.2, 0.8)}, "holds no value"),
+        (OwnPipeline([("more", Sampler()), ("svm", SVC())]), {}, "Sampler resamples"),
         (LINEAR, {"points": 0}, "points"),
         (LINEAR, {"domain": (1, 0)}, "low bound"),
         (LINEAR, {"domain": ([0, 0], [1, 1])}, "shape"),

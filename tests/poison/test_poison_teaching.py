@@ -10,7 +10,7 @@ from scipy.special import expit
 from sklearn.base import clone
 from sklearn.datasets import make_classification, make_regression
 from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, Ridge
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
@@ -136,6 +136,18 @@ def test_frames_keep_their_index_and_a_scaler_stays_as_it_was(tmp_path):
     stored = load(tmp_path / "run.feint")
     stored.plot().canvas.draw()
     assert "100.0%" in repr(stored) and json.loads(json.dumps(result.settings)) == result.settings
+
+
+def test_a_subclass_of_pipeline_and_repeated_names_change_nothing():
+    class OwnPipeline(Pipeline):
+        pass
+
+    estimator, names = make_pipeline(StandardScaler(), Ridge()), ["a", "b", "a"]
+    plain = poison.teach(estimator, X, Y, WEIGHTS)
+    own = poison.teach(OwnPipeline(estimator.steps), X, Y, WEIGHTS)
+    assert np.array_equal(own.x, plain.x) and type(own.model) is OwnPipeline
+    twins = poison.teach(estimator, pd.DataFrame(X, columns=names), Y, pd.Series(WEIGHTS, names))
+    assert np.allclose(twins.x, plain.x) and list(twins.x) == names
 
 
 def test_tensors_come_back_as_tensors():

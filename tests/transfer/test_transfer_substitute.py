@@ -119,6 +119,15 @@ def test_a_module_is_asked_about_pixels_from_0_to_1_however_they_are_stored(dtyp
     assert result.y.tolist() == levels.argmax(1).tolist()
 
 
+def test_an_object_that_predicts_gets_arrays_and_may_give_labels_as_floats():
+    class Predictor:
+        def predict(self, batch):
+            return (batch[:, 0] > batch[:, 1]).astype(float)
+
+    result = transfer.substitute(Predictor(), torch.from_numpy(SEEDS), 10)
+    assert result.y.dtype.kind == "i" and np.array_equal(result.y, SEEDS[:, 0] > SEEDS[:, 1])
+
+
 def test_an_oracle_that_was_exported_for_one_batch_size_is_given_no_other():
     program = torch.export.export(nn.Softmax(1), (torch.rand(4, 6),))
     result = transfer.substitute(program.module(), SEEDS.astype(np.float32), 10)
@@ -180,6 +189,10 @@ def test_a_frames_oracle_is_asked_only_about_rows_that_could_exist():
         (lambda batch: np.arange(len(batch)), {"model": nn.Linear(6, 2)}, "outputs for 2"),
         (lambda batch: batch[:, 0], {}, "into a label"),
         (lambda batch: [0], {}, "one label per sample"),
+        (lambda batch: [None] * len(batch), {}, "returned None"),
+        (lambda batch: batch * [1, 1, np.nan, 1, 1, 1], {}, "returned nan"),
+        (rule, {"labels": ["left"] * 11}, "11 entries for 10 seeds"),
+        (rule, {"model": nn.Identity()}, "weights to train"),
     ],
 )
 def test_bad_input_names_its_cure(oracle, options, message):

@@ -28,6 +28,20 @@ def are_labels(output: Any, count: int, expected: Sequence[Any]) -> bool:
     return values.dtype.kind in "iubUS"
 
 
+def read_labels(output: Any, count: int) -> list[Any]:
+    """One label per sample. Of a row of scores, only the place of the highest counts, or NaN."""
+    values = as_array(output)
+    if count != 1 and values.size != count and values.shape[:1] != (count,):
+        raise InputError(
+            f"For {count} samples the model returned shape {values.shape}; it must return one "
+            "label per sample."
+        )
+    values = values.reshape(count, -1)
+    if values.shape[1] == 1:
+        return values[:, 0].tolist()
+    return np.where((values != values).any(1), np.nan, values.argmax(1).astype(object)).tolist()
+
+
 class LabelFormat(OutputFormat):
     """Its one score is the label's place in `labels`, which grows as the model gives new ones.
 
@@ -52,11 +66,7 @@ class LabelFormat(OutputFormat):
         self._width = 0
 
     def scores(self, output: Any, count: int) -> Tensor:
-        values = as_array(output).reshape(count, -1)
-        given = values[:, 0].tolist()
-        if values.shape[1] > 1:  # Of a row of scores, only the place of the highest counts.
-            lacking = (values != values).any(1)
-            given = np.where(lacking, np.nan, values.argmax(1).astype(object)).tolist()
+        given = read_labels(output, count)
         for label in sorted(set(given) - self._places.keys(), key=str):
             if label == label:  # NaN is no label.
                 self._meet(label)

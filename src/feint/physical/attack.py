@@ -121,6 +121,7 @@ def rp2(
         marked = None if mask is None else masks.read_mask(mask, "mask")
         seeds = np.random.SeedSequence(given.seed).generate_state(3).tolist()
         seen, tested, unseen = _split(album, test, test_corners, given.channel_axis, seeds[0])
+        call.note(*album.findings, *tested.findings)
         framed = find_framing(model, album, (label, target), call, size=size, crop=crop)
 
         frames, whiteness, sizes, fingerprints = [], [], [], []

@@ -144,6 +144,7 @@ def drive_by(
             bare = Photos(clean, "clean", corners, channel_axis=given.channel_axis, every=every)
             if (len(bare), bare.channels) != (len(film), film.channels):
                 raise InputError("clean must have as many frames and channels as frames has.")
+        call.note(*film.findings, *(bare or film).findings)
         goal, known = (label, target), bare is not None
         framed = find_framing(model, bare or film, goal, call, size=size, crop=crop, clean=known)
         layer = None if stickers is None else stickers.layer(film.channels)

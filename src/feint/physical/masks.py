@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from feint.core.arrays import as_array, samples
+from feint.core.images import FILE_DEPTHS, ImageLayout
 from feint.errors import InputError
 from feint.physical.geometry import Size, at_most, disc, enlarge, size_of
 from feint.physical.photos import open_image
@@ -28,11 +29,11 @@ def read_mask(given: Any, name: str) -> Tensor:
     values = as_array(samples(given, name)).astype(np.float32)
     while values.ndim > 2 and len(values) == 1:
         values = values[0]
-    if values.ndim == 3 and len(values) == 3:
-        values = values.max(0)
-    elif values.ndim == 3 and values.shape[2] in (1, 3, 4):
-        holed = values.shape[2] == 4 and np.ptp(values[..., 3]) > 0
-        values = values[..., 3] if holed else values[..., :3].max(2)
+    # A first axis of 4 is likelier one mask for each photo than colour with alpha.
+    layout = ImageLayout.of(values.shape, depths=FILE_DEPTHS if values.shape[-1] == 4 else (1, 3))
+    if values.ndim == 3 and layout.basis != "absent":
+        (planes,) = layout.images(values[None])
+        values = planes[3] if len(planes) == 4 and np.ptp(planes[3]) > 0 else planes[:3].max(0)
     if values.ndim != 2 or not np.isfinite(values).all():
         raise InputError(
             f"{name} must be one finite image, shaped (height, width), for all photos. It has "

@@ -15,12 +15,19 @@ from PIL import Image
 from torch import Tensor
 
 from feint.core.arrays import Data, as_array, as_tensor, like, samples
+from feint.core.findings import Finding
 from feint.core.images import ImageLayout, channel_ends
 from feint.errors import InputError
 from feint.files.data.image_files import decode
 from feint.files.data.image_folders import ImageTree
 from feint.physical import geometry
 from feint.physical.geometry import Size, size_of
+
+SUBFOLDERS = Finding(
+    "subfolders_left_out",
+    "Of {name}, {count:,} images in subfolders were left out, since the folder has its own. To use "
+    "them too, pass a list of files.",
+)
 
 _CHANNELS = (1, 3)
 
@@ -106,10 +113,15 @@ class Photos:
         every: int = 1,
     ) -> None:
         self.name, self._every = name, every
+        self.findings: list[Finding] = []
         if isinstance(given, str | os.PathLike) and Path(given).is_dir():
             folder = ImageTree(Path(given))
             folder.check_readable()
-            given = [folder.path / name for name in folder.images]
+            # Beside photos, a subfolder may hold masks, thumbnails or another film.
+            files = [file for file in folder.images if "/" not in file] or folder.images
+            if left_out := len(folder.images) - len(files):
+                self.findings.append(SUBFOLDERS.format(name=name, count=left_out))
+            given = [folder.path / file for file in files]
         self._stacked = isinstance(given, Tensor | np.ndarray)
         self._single = _is_one(given)
         if not (self._single or isinstance(given, Iterable)):

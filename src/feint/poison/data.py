@@ -11,7 +11,7 @@ from feint.core.arrays import Data, as_array, is_sparse, samples
 from feint.errors import InputError
 from feint.search.goal import Labels
 from feint.threats.tabular.encoding import Encoding
-from feint.threats.tabular.frames import is_frame
+from feint.threats.tabular.frames import is_frame, listing
 
 
 def pair(name: str, data: Any) -> tuple[Any, Any]:
@@ -77,22 +77,34 @@ class Rows(Encoding):
 
     Args:
         fractional: Whether whole numbers are to come back as floats.
+
+    Attributes:
+        columns: A frame's names, which may repeat. The encoding goes by their places.
     """
 
     def __init__(self, x: Any, name: str, *, fractional: bool = False) -> None:
+        self.columns = x.columns if is_frame(x) else None
         x = _numbers(x, name)
         super().__init__(_as_floats(x) if fractional else x, name)
         _check_finite(self.values, name)
-        self.columns = x.columns if is_frame(x) else None
         unnamed = (f"feature {index}" for index in range(self.values.shape[1]))
         self.names = list(map(str, unnamed if self.columns is None else self.columns))
 
     def encode(self, other: Any, name: str) -> np.ndarray:
-        if is_frame(other) and self.columns is not None and self.columns.isin(other).all():
-            other = other[self.columns]  # Further columns may hold anything.
+        ours = self.columns
+        if is_frame(other) and ours is not None and not other.columns.equals(ours):
+            if missing := [column for column in ours if column not in other]:
+                raise InputError(f"{name} lacks the columns {listing(missing)}.")
+            other = other[ours]  # Further columns may hold anything.
+            if other.shape[1] != len(ours) or not ours.is_unique:
+                raise InputError(f"{name} needs the training set's order, since a name repeats.")
         values = super().encode(_numbers(other, name), name)
         _check_finite(values, name)
         return values
+
+    def like_x(self, values: np.ndarray) -> Data:
+        rows = super().like_x(values)
+        return rows if self.columns is None else rows.set_axis(self.columns, axis=1)
 
     def rounded(self, values: np.ndarray) -> np.ndarray:
         """The rows as the user will get them."""
@@ -105,8 +117,9 @@ class Rows(Encoding):
 
     def named(self, values: np.ndarray) -> Any:
         """A copy, since an estimator may write to its input, with the user's column names."""
-        values = values.copy()
-        return values if self.columns is None else pd.DataFrame(values, columns=self.columns)
+        if self.columns is None or not self.columns.is_unique:  # scikit-learn refuses repeats.
+            return values.copy()
+        return pd.DataFrame(values.copy(), columns=self.columns)
 
 
 def _numbers(x: Any, name: str) -> Any:
@@ -118,7 +131,7 @@ def _numbers(x: Any, name: str) -> Any:
                 f"Column {column!r} of {name} holds {dtype}, and poisoning moves numbers. "
                 "Encode it first, with pandas.get_dummies for example."
             )
-    return x
+    return x.set_axis(range(x.shape[1]), axis=1) if is_frame(x) else x
 
 
 def _as_floats(x: Any) -> Any:

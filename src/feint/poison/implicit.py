@@ -94,8 +94,6 @@ class Sensitivity(NamedTuple):
 def unsupported(learner: Any, supported: str) -> InputError:
     if isinstance(learner, type):
         return InputError(f"estimator is the class {learner.__name__}; pass an instance of it.")
-    if hasattr(learner, "steps"):
-        return InputError("estimator must be scikit-learn's own Pipeline: others may resample.")
     searched = " Pass the search's best_estimator_." if hasattr(learner, "cv") else ""
     return InputError(
         f"estimator must be {supported}, not a {type(learner).__name__}. Poisoning differentiates "

@@ -1,6 +1,6 @@
 """Asks a model for labels: in batches, within a budget, and never twice about one input."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from hashlib import blake2b
 from typing import Any
@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from feint.core.arrays import Data, as_array, like
 from feint.core.call import Call
 from feint.errors import InputError
-from feint.models.caller import Caller, InputFormat
+from feint.models.caller import Caller, InputFormat, modules_in
 from feint.models.connect import recognise
-from feint.models.estimators import UnpackedPipeline
-from feint.models.exported import fixed_batch
-from feint.models.outputs import unwrap
+from feint.models.estimators import UnpackedPipeline, is_estimator
+from feint.models.exported import fixed_batch, within_limits
+from feint.models.labels import read_labels
 from feint.threats.block import Block
 from feint.threats.space import Space
 from feint.threats.tabular.frames import is_frame
@@ -38,9 +38,11 @@ class Oracle:
     def __init__(
         self, model: Any, space: Space, block: Block, call: Call, budget: int, grain: Tensor
     ) -> None:
-        self._space, self._call, self._budget, self._grain = space, call, budget, grain
-        self._batch_size = call.options.batch_size or 256
-        self._output = self._feeding(recognise(model), block)
+        self._space, self._block, self._call = space, block, call
+        self._budget, self._grain = budget, grain
+        self._caller, size = _caller(model, space, call), call.options.batch_size or 256
+        modules = modules_in(self._caller.model)
+        self._batch_size = within_limits(modules, min(size, self._caller.batch or size))
         self._seen: set[bytes] = set()
         self.inputs: list[Tensor] = []
         self.labels: list[Hashable] = []
@@ -52,7 +54,11 @@ class Oracle:
         return 0 if self.failure else self._budget - self.queries
 
     def answers(self) -> tuple[Data, np.ndarray]:
-        return self._shown(torch.cat(self.inputs)), np.array(self.labels)
+        """All that is known, with the inputs in the type, dtype and shape of the seeds."""
+        space, examples, labels = self._space, torch.cat(self.inputs), np.array(self.labels)
+        if is_frame(space.x):
+            return space.present(examples), labels
+        return like(space.x, examples.to(space.dtype).reshape(-1, *space.shape)), labels
 
     def unseen(self, examples: Tensor) -> Tensor:
         """The places of the examples that are new, and the first of their kind."""
@@ -72,7 +78,7 @@ class Oracle:
         before = self.queries
         for batch in examples[: self.left].split(self._batch_size):
             try:
-                labels = _labels(self._output(batch), len(batch)) if len(batch) else []
+                labels = self._labels_of(batch) if len(batch) else []
             except Exception as error:
                 if not self.labels:
                     raise
@@ -87,53 +93,32 @@ class Oracle:
         cells = (examples.double() / self._grain).round_().add_(0.0).nan_to_num_(torch.inf)
         return [blake2b(row.tobytes(), digest_size=16).digest() for row in as_array(cells)]
 
-    def _feeding(self, model: Any, block: Block) -> Callable[[Tensor], Any]:
-        """From examples to the model's output. `connect` would spend queries to get to know it."""
-        if isinstance(model, nn.Module):
-            caller = Caller.of(model, InputFormat.of_space(self._space), self._call)
-            caller = replace(caller, batch=fixed_batch(list(model.modules())))
-            self._batch_size = min(self._batch_size, caller.batch or self._batch_size)
-            return lambda batch: caller(block.for_model(batch))
-
-        def output(batch: Tensor) -> Any:
-            data = self._shown(batch)
-            if isinstance(model, UnpackedPipeline):
-                return model.whole.predict(as_array(data) if isinstance(data, Tensor) else data)
-            with self._call.eval_mode.borrowing_whatever_runs():
-                return unwrap(model(data))
-
-        return output
-
-    def _shown(self, examples: Tensor) -> Data:
-        """A copy of examples in the type, dtype and shape of the seeds."""
-        space = self._space
-        if is_frame(space.x):
-            return space.present(examples)
-        return like(space.x, examples.to(space.dtype, copy=True).reshape(-1, *space.shape))
+    def _labels_of(self, examples: Tensor) -> list[Hashable]:
+        if isinstance(self._caller.model, nn.Module):
+            examples = self._block.for_model(examples)
+        with self._call.eval_mode.borrowing_whatever_runs():
+            labels = read_labels(self._caller(examples), len(examples))
+        return list(map(_checked, labels))
 
 
-def _labels(output: Any, count: int) -> list[Hashable]:
-    """One label per sample. Of a row of scores, only the place of the highest is used."""
-    values = as_array(output)
-    if count == 1 and values.shape[:1] != (1,):
-        values = values[None]
-    if values.shape[:1] != (count,):
+def _caller(oracle: Any, space: Space, call: Call) -> Caller:
+    """`connect` would spend queries to get to know the model, so this is the likeliest way."""
+    model, inputs = recognise(oracle), InputFormat.of_space(space)
+    if not isinstance(model, nn.Module):  # It gets the seeds' own type, so uint8 stays uint8.
+        inputs = replace(inputs, dtype=space.dtype)
+    if is_estimator(oracle):  # It gets arrays, and no tensors.
+        inputs = replace(inputs, device=None)
+    if isinstance(model, UnpackedPipeline):
+        model = model.whole.predict
+    return replace(Caller.of(model, inputs, call), batch=fixed_batch(modules_in(model)))
+
+
+def _checked(label: Any) -> Hashable:
+    if label is None or label != label:
+        raise InputError(f"The oracle returned {label}; it must return one label per sample.")
+    if isinstance(label, float) and not label.is_integer():
         raise InputError(
-            f"For {count} samples the oracle returned shape {values.shape}; it must return one "
-            "label per sample."
+            "The oracle returned one score per sample. Turn it into a label, as in "
+            "lambda x: model(x) > 0."
         )
-    values = values.reshape(count, -1)
-    if values.dtype.kind == "f" and np.isnan(values).any():
-        raise InputError("The oracle returned NaN; it must return one label per sample.")
-    if values.shape[1] > 1:
-        return values.argmax(1).tolist()
-    if values.dtype.kind == "f":
-        if (values != values.round()).any():
-            raise InputError(
-                "The oracle returned one score per sample. Turn it into a label, as in "
-                "lambda x: model(x) > 0."
-            )
-        values = values.astype(np.int64)
-    if None in (labels := values[:, 0].tolist()):
-        raise InputError("The oracle returned None; it must return one label per sample.")
-    return labels
+    return int(label) if isinstance(label, float) else label

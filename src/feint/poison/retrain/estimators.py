@@ -9,17 +9,33 @@ import numpy as np
 import sklearn
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.pipeline import Pipeline
 
 from feint.core.call import versions
 from feint.core.eval_mode import seeded
 from feint.core.findings import Finding
 from feint.errors import InputError
+from feint.models.estimators.pipeline import split_pipeline
 
 _UNCONVERGED = Finding(
     "estimator_not_converged",
     "The estimator stops before it converges, and the attack's gradients assume that it does, so a "
     "stronger attack may exist. Scale the features or raise max_iter.",
 )
+
+
+def steps_and_learner(estimator: Any) -> tuple[list[Any], Any]:
+    """As `split_pipeline`, but it opens subclasses too: they only guide a search, never a proof."""
+    steps, learner = split_pipeline(estimator)
+    if isinstance(learner, Pipeline):
+        inner, learner = steps_and_learner(Pipeline(learner.steps))
+        steps += inner
+    if samplers := [step for step in steps if hasattr(step, "fit_resample")]:
+        raise InputError(
+            f"The pipeline's {type(samplers[0]).__name__} resamples the training set, and Feint "
+            "has to know which rows the learner gets. Leave it out, and set class_weight instead."
+        )
+    return steps, learner
 
 
 @contextmanager

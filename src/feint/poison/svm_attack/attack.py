@@ -14,10 +14,9 @@ from feint.core.json_values import plain
 from feint.core.options import Options
 from feint.core.outcome import Cost
 from feint.errors import InputError
-from feint.models.estimators.pipeline import split_pipeline
 from feint.poison.data import Rows, flat_labels, labels_like, pair
 from feint.poison.implicit import TrainingObjective, unsupported
-from feint.poison.retrain.estimators import Retrainer, quiet_fits
+from feint.poison.retrain.estimators import Retrainer, quiet_fits, steps_and_learner
 from feint.poison.svm_attack.ascent import Bounds, Climb, best_climb
 from feint.poison.svm_attack.loss import Labelled, ValidationLoss
 from feint.poison.svm_attack.outcome import PoisonedSVM
@@ -82,7 +81,7 @@ def svm(
     >>> result.x.shape, result.error > result.flip_error
     ((1, 64), True)
     """
-    _check_learner(split_pipeline(estimator)[1])
+    _check_learner(steps_and_learner(estimator)[1])
     table = Rows(pair("train", train)[0], "train")
     if starts is None:
         starts = 8 if len(table.values) <= 1000 else 4
@@ -234,5 +233,5 @@ def _plane(
         "clean_boundary": over(*view, lambda x: clean.decision_function(table.feed(x))),
         "boundary": over(*view, lambda x: model.decision_function(table.feed(x))),
         "train_x": train.x,
-        "train_y": train.labels(split_pipeline(clean)[1].classes_),
+        "train_y": train.labels(steps_and_learner(clean)[1].classes_),
     }

@@ -11,9 +11,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from feint.errors import InputError
-from feint.models.estimators.pipeline import split_pipeline
 from feint.poison.data import Rows
 from feint.poison.implicit import row_costs
+from feint.poison.retrain.estimators import steps_and_learner
 from feint.poison.svm_attack.solvers import DualSVM, PrimalSVM
 
 _REFIT_WORK = 10**8
@@ -54,7 +54,7 @@ class ValidationLoss:
     def __init__(
         self, clean: Any, table: Rows, train: Labelled, validation: Labelled, points: int
     ) -> None:
-        steps, self._learner = split_pipeline(clean)
+        steps, self._learner = steps_and_learner(clean)
         self.table, self._validation, self._count = table, validation, len(train.x) + points
         self._signs, self._poison = train.signs, slice(len(train.x), self._count)
         self._x = np.vstack([train.x, np.zeros((points, train.x.shape[1])), validation.x])

@@ -16,10 +16,9 @@ from feint.core.findings import Finding
 from feint.core.options import Options
 from feint.core.outcome import Cost
 from feint.errors import InputError
-from feint.models.estimators.pipeline import split_pipeline
 from feint.poison.data import Rows, flat_labels
 from feint.poison.implicit import TrainingObjective, weights_of
-from feint.poison.retrain.estimators import Retrainer, quiet_fits
+from feint.poison.retrain.estimators import Retrainer, quiet_fits, steps_and_learner
 from feint.poison.teaching.outcome import Teaching
 from feint.poison.teaching.problem import Attempt, TeachingProblem
 from feint.poison.teaching.search import search
@@ -79,7 +78,7 @@ def teach(
     checks.integer("steps", steps)
     if tradeoff is not None:
         checks.positive("tradeoff", tradeoff, or_zero=True)
-    transformers, learner = split_pipeline(estimator)
+    transformers, learner = steps_and_learner(estimator)
     objective = TrainingObjective.of(learner)
     rows = Rows(x, "x", fractional=change != "responses")
     if [type(step) for step in transformers] not in ([], [StandardScaler]):
@@ -91,7 +90,7 @@ def teach(
     _check_size(rows.values, labels, objective)
     with Call(Options(seed=seed, progress=progress)) as call:
         retrainer = Retrainer(estimator, seed)
-        scalers, clean = split_pipeline(retrainer(rows.feed(rows.values), labels.copy()))
+        scalers, clean = steps_and_learner(retrainer(rows.feed(rows.values), labels.copy()))
         target = _target(weights, intercept, clean, rows, objective)
 
         def scaled(values: np.ndarray) -> np.ndarray:
@@ -115,7 +114,7 @@ def teach(
             y = responses.like_x(path[-1].y.reshape(len(values), -1))
             labels = responses.encode(y, "The poisoned data").reshape(labels.shape)
         model = retrainer(rows.feed(values), labels.copy())
-        path[-1] = problem.judge(scaled(values), labels, split_pipeline(model)[1])
+        path[-1] = problem.judge(scaled(values), labels, steps_and_learner(model)[1])
         moves = path[-1].x - problem.x
         if responses is not None:
             moves = np.column_stack([moves, labels - problem.y])
@@ -183,7 +182,8 @@ def _target(
     """The wanted weights with the intercept last, which is NaN if any will do."""
     if isinstance(weights, pd.Series) and rows.columns is not None:
         named = set(weights.index) == set(rows.columns)
-        weights = weights[rows.columns] if named else weights
+        if named and not weights.index.equals(rows.columns):
+            weights = weights[rows.columns]
     target = np.full_like(weights_of(clean), np.nan)
     target[:, :-1] = _numbers("weights", weights, "coef_", target[:, :-1].shape)
     if intercept is not None:
