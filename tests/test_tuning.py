@@ -182,15 +182,22 @@ def test_a_copy_that_fails_later_gives_way_to_the_model_and_leaves_a_trace(case)
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 @pytest.mark.parametrize(
-    "wrap", [Wrapped, Uncopyable, Viewing, Reusing, OnlyFloat32, scripted, exported]
+    ("wrap", "used"),
+    [
+        *((Wrapped, BEST), (Uncopyable, None), (Viewing, "folded"), (Reusing, "channels-last")),
+        *((OnlyFloat32, BEST), (scripted, None), (exported, None)),
+    ],
 )
-def test_a_model_that_resists_tuning_gets_the_same_answer(case, wrap, half):
+def test_a_model_that_resists_tuning_gets_the_same_answer(case, wrap, used, half):
     model, x, y = case
     model = wrap(model)
     untuned = feint.attack(lambda batch: model(batch), x, y, THREAT)
     result = feint.attack(model, x, y, THREAT, precision="fast")
     assert_honest(result, model, x, y, THREAT)
     assert (result.status == untuned.status).all() and not result.findings
+    if half and wrap in (scripted, exported):  # They are copied only to be cast.
+        used = BEST
+    assert result.settings["copy"] == used and untuned.settings["copy"] is None
 
 
 def test_half_precision_is_used_only_when_asked_and_faithful(case, half):

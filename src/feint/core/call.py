@@ -41,7 +41,7 @@ class Call(ExitStack):
         eval_mode: Holds the user's modules in eval mode until the call ends.
         began: When the call got its turn, by `time.monotonic`.
 
-    >>> with Call(Options.of({"seed": 3}, ["seed"])) as call:
+    >>> with Call(Options(seed=3)) as call:
     ...     call.note(Finding("few_rows", "Only 2 rows."), Finding("few_rows", "Only 2 rows."))
     >>> call.findings
     ['Only 2 rows.']
@@ -100,7 +100,7 @@ def versions(*libraries: str) -> dict[str, str]:
 
 
 def synchronized(function: Callable[P, T]) -> Callable[P, T]:
-    """Takes a turn like a `Call`, and sets nothing up."""
+    """Makes one turn of a function that runs several `Call`s, or prepares one."""
 
     @wraps(function)
     def locked(*args: P.args, **kwargs: P.kwargs) -> T:

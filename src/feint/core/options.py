@@ -61,12 +61,7 @@ class Options:
 
     @classmethod
     def of(
-        cls,
-        given: Mapping[str, Any],
-        takes: Collection[str] = SEARCHING,
-        call: str = "This call",
-        *,
-        main_call: bool = False,
+        cls, given: Mapping[str, Any], takes: Collection[str], call: str = "This call"
     ) -> "Options":
         """The options of a call that `takes` only some.
 
@@ -74,7 +69,6 @@ class Options:
         Traceback (most recent call last):
         feint.errors.InputError: substitute has no option 'ray'; it takes seed, device.
         """
-        takes = EVERY if main_call else takes
         for name in given:
             if name not in takes:
                 near = [] if name in EVERY else get_close_matches(name, takes, 1)

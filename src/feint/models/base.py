@@ -64,17 +64,6 @@ class Model(ABC):
     steady = may_be_cut = False
     may_be_random = True
 
-    # Bridges, until their readers have moved.
-    structure: Any = None
-    proves = has_islands = answers_alone = is_locked = is_wide = False
-
-    @property
-    def unsquashed(self) -> bool:
-        return self.output_format.unsquashed
-
-    def expect(self, labels: Sequence[Any], listed: bool) -> None:
-        self.begin_block()
-
     @property
     def batch_size(self) -> int:
         return self._in_batches.size

@@ -11,11 +11,10 @@ from torch.export import ExportedProgram
 
 from feint.core.arrays import Data, is_sparse, samples
 from feint.core.call import Call
-from feint.core.eval_mode import EvalMode
 from feint.core.options import Options
 from feint.errors import InputError
-from feint.models.base import Answer, Model
-from feint.models.caller import Caller, InputFormat, as_points
+from feint.models.base import Model
+from feint.models.caller import InputFormat, as_points
 from feint.models.estimators import Estimator, UnpackedPipeline, is_estimator
 from feint.models.external import External
 from feint.models.first_call import ONE_INPUT
@@ -70,7 +69,9 @@ def connect_in(
     """As `connect`, with some points of a space, which may be a table's."""
     model, options = recognise(model), options or call.options
     if isinstance(model, UnpackedPipeline):
-        estimator = _estimator(model, space, options)
+        estimator = Estimator(model, space, options)
+        if isinstance(model.whole, External):
+            estimator.notes += model.whole.notes
         began = time.monotonic()
         estimator.first_answer = estimator.answer(points)
         estimator.first_answer_seconds = time.monotonic() - began
@@ -78,13 +79,6 @@ def connect_in(
     if isinstance(model, nn.Module):
         _check_numbers(space)
     return Network(model, InputFormat.of_space(space), points, call, options, labels)
-
-
-def _estimator(parts: UnpackedPipeline, space: Space, options: Options) -> Estimator:
-    estimator = Estimator(parts, space, options)
-    if isinstance(parts.whole, External):
-        estimator.notes += parts.whole.notes
-    return estimator
 
 
 def recognise(model: Any) -> Any:
@@ -137,39 +131,3 @@ def _check_numbers(space: Space) -> None:
             cure="Encode it, with `feint.Columns.of(x, one_hot=...)` as the domain, or pass a "
             "function of the frame.",
         )
-
-
-def adapt(model: Any, space: Space, loan: EvalMode, options: Options) -> Model:
-    """A bridge, until its callers use `connect`."""
-    model = recognise(model)
-    if isinstance(model, UnpackedPipeline):
-        return _estimator(model, space, options)
-    if isinstance(model, nn.Module):
-        _check_numbers(space)
-    call = Call(options)
-    call.eval_mode = loan
-    loan.callback(call._float32.restore)
-    return _Unconnected(model, InputFormat.of_space(space), call)
-
-
-class _Unconnected(Network):
-    def __init__(self, model: Any, inputs: InputFormat, call: Call) -> None:
-        import torch
-
-        self._waiting: Any = (model, inputs, call, ((), False))
-        caller = Caller.of(model, inputs, call, call.options.device)
-        self.device, self.dtype = caller.device, torch.promote_types(caller.floats, torch.float32)
-        self.dtype = torch.float64 if inputs.is_table else self.dtype
-
-    def expect(self, labels: Any, listed: bool) -> None:
-        if self._waiting:
-            self._waiting = (*self._waiting[:3], (labels, listed))
-        else:
-            self.begin_block()
-
-    def answer(self, points: Tensor) -> Answer:
-        if not self._waiting:
-            return super().answer(points)
-        (model, inputs, call, labels), self._waiting = self._waiting, None
-        super().__init__(model, inputs, points, call, call.options, labels)
-        return self.first_answer

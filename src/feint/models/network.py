@@ -106,7 +106,6 @@ class Network(Model):
         self.ending, self.last_layer = first.watch.ending(first.output)[0], first.watch.last_layer
         seen = first.watch.widest // (caller.batch or first.count)
         self._widest = seen or 32 * math.prod(caller.inputs.shape)
-        self.is_wide = self._widest >= _WIDE
         if caller.batch == 1 and fixed_batch(self.modules) is None:
             self._note(ONE_AT_A_TIME)
         if isinstance(caller.model, nn.Module) and not caller.dtype.is_floating_point:
@@ -117,7 +116,6 @@ class Network(Model):
                 self._note(*part.notes)
                 self.libraries += part.libraries
                 self._widest = part.widest or self._widest
-                self.is_wide = self._widest >= _WIDE
                 self.rounding = max(self.rounding, part.rounding)
                 if not part.has_gradients:
                     self.offers -= {"gradients"}
@@ -196,7 +194,7 @@ class Network(Model):
         Queries of scores only guide a search, and stay in batches. The drift, a share of the
         largest logit, counts as rounding, so that examples clear it and hold in a batch too.
         """
-        self._in_batches, self.answers_alone = Batches(1), True
+        self._in_batches = Batches(1)
         if "scores" in self.offers:
             self.rounding = max(self.rounding, drift)
         else:

@@ -60,6 +60,7 @@ class Probe:
         """`clean` may cover only the block's first samples."""
 
         def dimmed(rows: Tensor) -> Tensor:
+            rows = rows.to(domain.origin.device)
             region = domain[rows]
             # A table's search starts at 0, in units of each column's scale.
             move = torch.full_like(region.origin, -1) if _takes_table(model) else -region.origin / 2

@@ -1,5 +1,0 @@
-"""Goes once every call runs in a `Call`."""
-
-from feint.core.call import synchronized
-
-__all__ = ["synchronized"]
