@@ -166,6 +166,13 @@ def test_checkpointing_changes_no_gradient_and_touches_no_weight(net, reentrant,
     assert all(weight.requires_grad and weight.grad is None for weight in net.parameters())
 
 
+def test_torchscript_that_has_run_with_gradients_is_still_smoothed(net):
+    script = torch.jit.script(net)
+    for _ in range(3):
+        script(X.clone().requires_grad_())
+    assert_same(script, net, modes=[lambda: SmoothEverywhere(0.5)])
+
+
 def test_a_softmax_inside_a_reentrant_block_keeps_the_gradient(net):
     found = seen_through(lambda x: checkpoint(lambda z: net(z).softmax(1), x, use_reentrant=True))
     assert torch.allclose(found[2], seen_through(net)[2], atol=1e-6)

@@ -37,8 +37,8 @@ class Copies:
     half: Copy | None = None
     refused: dict[str, str] = field(default_factory=dict)
 
-    def fastest(self, half: bool) -> Copy | None:
-        return (self.half if half else None) or self.full
+    def fastest_first(self, half: bool) -> list[Copy]:
+        return [copy for copy in (self.half if half else None, self.full) if copy is not None]
 
     def drop(self, copy: Copy, error: Exception) -> None:
         self.refused[copy.name] = _reason(error)

@@ -1,5 +1,6 @@
 """The adapter for PyTorch modules and plain functions."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -97,7 +98,10 @@ class Network(Model):
         self.caller = caller = first.caller
         self.device = caller.device
         self._call.use(self.device)
-        self.is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in self.modules)
+        scripts = [part for part in self.modules if isinstance(part, torch.jit.ScriptModule)]
+        self.is_scripted = bool(scripts)
+        for script in scripts:
+            _forget_plan(script)
         self.dtype = torch.promote_types(caller.floats, torch.float32)
         if caller.inputs.is_table and self.device.type != "mps":
             self.dtype = torch.float64  # Columns can differ in size by more than float32 spans.
@@ -281,8 +285,8 @@ class Network(Model):
 
         def error_of(caller: Caller) -> float:
             self.forwards += len(points)
-            # A model may take another path where a gradient is wanted.
-            with torch.enable_grad():
+            # A model may take another path for a gradient. For TorchScript, see `_forget_plan`.
+            with torch.set_grad_enabled(not self.is_scripted):
                 (logits,) = Batches(caller.batch or self._in_free_batches.size)(
                     points.to(self.dtype, copy=True).requires_grad_(),
                     lambda batch, _: [self._logits(*self._scores(caller, batch))],
@@ -300,16 +304,23 @@ class Network(Model):
         points: Tensor,
         work: Callable[[Caller, Tensor, slice], Sequence[Tensor]],
     ) -> list[Tensor]:
+        """A copy that fails is dropped, unless the model itself fails at this work too."""
+        failed: list[tuple[Copy, Exception]] = []
         with self._call.searching() if self.device.type == "cuda" else nullcontext():
-            while copy := self.copies.fastest(half):
+            for copy in self.copies.fastest_first(half):
                 batches = self._in_free_batches if self._is_freed(copy) else in_batches
                 try:
-                    return batches(points, partial(work, copy.caller))
+                    found = batches(points, partial(work, copy.caller))
+                    break
                 except RuntimeError as error:
                     if is_out_of_memory(error):
                         raise
-                    self.copies.drop(copy, error)
-            return in_batches(points, partial(work, own))
+                    failed.append((copy, error))
+            else:
+                found = in_batches(points, partial(work, own))
+        for failure in failed:
+            self.copies.drop(*failure)
+        return found
 
     def _is_freed(self, copy: Copy | None) -> bool:
         return copy is not None and copy.caller.batch != self.caller.batch
@@ -362,3 +373,14 @@ class Network(Model):
 
     def _note(self, *notes: Finding) -> None:
         self.notes = tuple(dict.fromkeys((*self.notes, *notes)))
+
+
+def _forget_plan(script: torch.jit.ScriptModule) -> None:
+    """Makes TorchScript plan anew, from its next call.
+
+    A plan from a call with gradients fuses the backward pass, which then cannot be smoothed.
+    """
+    try:
+        script.forward._debug_flush_compilation_cache()  # type: ignore[attr-defined]
+    except (AttributeError, RuntimeError):  # It has no `forward`, or runs on the legacy executor.
+        logging.getLogger("feint").debug("TorchScript kept its plan.", exc_info=True)
