@@ -22,7 +22,7 @@ from torch import nn
 
 import feint
 from feint.cli import main
-from feint.cli.options import SharedOptions
+from feint.cli.options import SharedOptions, as_flag
 from feint.files.data import open_data
 from feint.threats import space
 
@@ -168,6 +168,35 @@ def test_exit_statuses(run, tmp_path):
     assert run("evaluate broken.py:predict test.npz --eps 0.1")[0] == 3
 
 
+def test_options_reach_the_threat_the_method_and_the_data(run):
+    with np.load("test.npz") as stored:
+        x, y = stored["x_test"][:6].repeat(2, 1).repeat(2, 2), stored["y_test"][:6]
+    np.savez("large.npz", x=x, y=y, target=(y + 1) % 10)
+    status, _, error = run(
+        "attack net.py:build large.npz --size 8 --norm L2 --eps 1/2 --domain continuous --out sent "
+        "--target file --method pgd --set step-size=1/8 --set steps=3 --set early_stop=false"
+    )
+    assert status == 0, error
+    method = feint.attacks.PGD(step_size=0.125, steps=3, early_stop=False)
+    small = open_data("large.npz", size=(8, 8)).x / np.float32(255)
+    threat = feint.L2(0.5, domain=(0, 1))
+    expected = feint.attack("net.py:build", small, y, threat, method, target=(y + 1) % 10)
+    assert np.array_equal(feint.load("sent/run.feint").attempt, expected.attempt)
+    assert np.array_equal(open_data("sent/examples").targets, (y + 1) % 10)
+
+
+def test_a_reference_gives_the_ranges_with_or_without_its_labels(run):
+    wide = pd.read_csv("mail.csv").assign(links=lambda table: 10 * table.links)
+    wide.to_csv("labelled.csv", index=False)
+    wide.drop(columns="spam").to_csv("bare.csv", index=False)
+    call = "evaluate linear.skops mail.csv --label spam --eps 0.05 --json"
+    own, labelled, bare = (
+        strict_json(run(f"{call} --reference {name}.csv")[1])["robust_accuracy"]
+        for name in ("mail", "labelled", "bare")
+    )
+    assert labelled == bare < own
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -185,6 +214,7 @@ def test_exit_statuses(run, tmp_path):
         ("attack model.onnx test.npz --eps 0.1 --method pgd --set speed=3", "step_size"),
         ("report test.npz", "not a run"),
         ("evaluate model.onnx test.npz --eps 0.1 --classes 0,1,2,3,4,5,6,7,8,9,10", "model has 10"),
+        ("physical drive-by model.onnx mail.csv --label 0", "holds no images"),
         ("trace x*y --at x=1,2", "--at"),
         ("evaluate model.onnx", "DATA"),
     ],
@@ -206,6 +236,7 @@ def test_bad_input_exits_with_2_and_names_the_cause(run, command, message):
         ("evaluate model.onnx test.npz", "--domain none --reference train.npz"),
         ("evaluate model.onnx test.npz", "--size 8x"),
         ("evaluate model.onnx test.npz", "--mean middle"),
+        ("evaluate filter.json mail.csv", "--decimal dot"),
         ("evaluate model.onnx test.npz", "--threshold 2"),
         ("evaluate model.onnx test.npz", "--device abacus"),
         ("attack model.onnx test.npz", "--method pgd --set steps=0"),
@@ -241,6 +272,13 @@ def test_an_error_names_its_cure_as_the_caller_spells_it(run, text, python, flag
     assert flag in error and "=" not in error
 
 
+def test_an_error_in_a_file_of_rules_keeps_its_flag(run):
+    pd.read_csv("mail.csv")[:1].to_csv("odd.csv", index=False)
+    Path("rules.toml").write_text("frozen = []")
+    error = run("evaluate linear.skops odd.csv --label spam --columns rules.toml")[2]
+    assert "In rules.toml" in error and "--reference" in error and "feint." not in error
+
+
 def test_words_in_the_data_are_never_taken_for_options(run):
     Path("odd.csv").write_text("a,b,c,label\n1,2,3,`size=`\n4,5,6,0\n")
     error = run("evaluate filter.json odd.csv")[2]
@@ -253,6 +291,15 @@ def test_only_the_command_spells_flags():
     for path in set(source.rglob("*.py")) - set(source.glob("cli/*.py")):
         code = re.sub('(?s)""".*?"""', "", path.read_text("utf-8"))
         assert not flags.intersection(re.findall("--[a-z-]+", code)), path
+
+
+def test_every_option_that_a_cure_names_has_a_flag(run):
+    commands = ("evaluate", "poison teach", "poison collision")
+    offered = set(re.findall("--[a-z-]+", "".join(run(f"{name} --help")[1] for name in commands)))
+    for path in Path(feint.__file__).parent.rglob("*.py"):
+        code = re.sub('(?s)""".*?"""|# .*?\n', "", path.read_text("utf-8"))
+        for option in re.findall("`([\\w.]+[=(][^`]*)`", code):
+            assert set(re.findall("--[\\w.-]+", as_flag(option))) <= offered, (path, option)
 
 
 def test_nothing_is_overwritten_unasked(run, tmp_path):

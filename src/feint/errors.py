@@ -20,22 +20,18 @@ class InputError(_Printable, ValueError):
     >>> error = InputError("The file is not UTF-8.", cure='Try `encoding="cp1252"`.')
     >>> print(error)
     The file is not UTF-8. Try encoding="cp1252".
-    >>> error.options
-    ['encoding="cp1252"']
+    >>> error.worded(lambda option: "--encoding")
+    'The file is not UTF-8. Try --encoding.'
     """
 
     def __init__(self, cause: str, *, cure: str = "") -> None:
         self.cause, self.cure = cause, cure
         super().__init__(self.worded(str))
 
-    @property
-    def options(self) -> list[str]:
-        return self.cure.split("`")[1::2]
-
     def worded(self, spell: Callable[[str], str]) -> str:
         """The message, with each option as `spell` gives it."""
         parts = self.cure.split("`")
-        parts[1::2] = map(spell, self.options)
+        parts[1::2] = map(spell, parts[1::2])
         return f"{self.cause} {''.join(parts)}" if self.cure else self.cause
 
 

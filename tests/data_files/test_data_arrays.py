@@ -120,3 +120,19 @@ def test_a_decompression_bomb_is_refused(read, monkeypatch):
     monkeypatch.setattr(limits, "PACKED_BYTES", 10**6)
     with pytest.raises(InputError, match="unpacks from"):
         read({"x": np.zeros((30, 10**4)), "y": Y}, zipfile.ZIP_DEFLATED)
+
+
+@pytest.mark.parametrize(
+    ("largest", "flat", "dtype"), [(2**24, False, "f4"), (2**24 + 1, False, "f8"), (9, True, "f8")]
+)
+def test_whole_numbers_become_floats_that_hold_them(read, largest, flat, dtype):
+    x = np.array([[-largest, 0], [1, 2]])
+    data = read({"x": x, "y": Y[:2]}, flat=flat)
+    assert data.x.dtype == dtype and np.array_equal(data.x, x)
+
+
+def test_labels_in_a_named_file_beside_the_samples(tmp_path):
+    np.save(tmp_path / "digits.npy", X)
+    np.save(tmp_path / "truth.npy", Y)
+    data = open_data(tmp_path / "digits.npy", label="truth.npy")
+    assert np.array_equal(data.y, Y) and not data.findings

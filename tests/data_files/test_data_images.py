@@ -1,11 +1,14 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from feint import InputError
-from feint.files.data import limits, open_data, read_images
+from feint.files.data import limits, open_data
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
+read_images = partial(open_data, labelled=False)
 
 
 def fill(folder, *names, size=(6, 4), mode="RGB"):

@@ -1,6 +1,7 @@
 import gzip
 import json
 import unicodedata
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -237,3 +238,29 @@ def test_a_file_of_rules_equals_the_call(tmp_path):
         toml.write_text(text)
         with pytest.raises(InputError, match=message):
             read_columns(toml, EXPECTED)
+
+
+def test_dates_and_amounts_stay_as_they_are_spelled(tmp_path):
+    (tmp_path / "a.csv").write_text("day,fee,n,label\n2020-01-02,$5,1,0\n2021-03-04,12%,2,1\n")
+    data = open_data(tmp_path / "a.csv")
+    assert data.x.to_numpy().tolist() == [["2020-01-02", "$5", 1], ["2021-03-04", "12%", 2]]
+    assert [finding.code for finding in data.findings] == ["dates_as_text", "column_is_text"]
+
+
+def test_parquets_decimals_are_numbers(tmp_path):
+    pd.DataFrame({"fee": [Decimal("1.25")], "label": [0]}).to_parquet(tmp_path / "a.parquet")
+    assert open_data(tmp_path / "a.parquet").x.fee.dtype == float
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({}, "more than one column named 'a', at positions 0, 1"),
+        ({"encoding": "runes"}, "no text encoding"),
+        ({"label": "label", "shape": (3,)}, "or give labelled=False"),
+    ],
+)
+def test_a_refusal_names_its_cause(tmp_path, options, cause):
+    (tmp_path / "a.csv").write_text("a,a,label\n1,2,0\n3,4,1\n")
+    with pytest.raises(InputError, match=cause):
+        open_data(tmp_path / "a.csv", **options)

@@ -13,7 +13,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import feint
-from feint.files.data import open_data, read_images
+from feint.files.data import open_data
 from feint.files.models import open_model
 
 PICTURE = np.random.default_rng(0).integers(256, size=(16, 16, 3), dtype=np.uint8)
@@ -41,7 +41,7 @@ def scores_of_photos(opened, folder):
     folder.mkdir(exist_ok=True)
     for place, photo in enumerate(PHOTOS):
         Image.fromarray(photo).save(folder / f"{place}.png")
-    x = read_images(folder, opened).x
+    x = open_data(folder, opened, labelled=False).x
     return pickle.loads(cloudpickle.dumps(opened.model))(torch.tensor(x) / 255)
 
 

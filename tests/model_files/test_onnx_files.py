@@ -354,3 +354,22 @@ def test_graphs_and_samples_that_do_not_fit_are_refused(tmp_path):
     (tmp_path / "cut.onnx").write_bytes(build([1, 12], LINEAR).SerializeToString()[:100])
     with pytest.raises(feint.InputError, match=r"cut\.onnx cannot be loaded as an ONNX model"):
         feint.load_model(tmp_path / "cut.onnx")
+
+
+def test_a_graphs_own_functions_have_gradients(tmp_path):
+    model = build(["n", 12], ("Dense", ..., WEIGHTS, {"domain": "own"}))
+    body = [helper.make_node("MatMul", ["a", "b"], ["c"])]
+    opsets = model.opset_import
+    model.functions.append(helper.make_function("own", "Dense", ["a", "b"], ["c"], body, opsets))
+    opsets.append(helper.make_opsetid("own", 1))
+    onnx.save(model, tmp_path / "model.onnx")
+    x = torch.tensor(X, requires_grad=True)
+    feint.load_model(tmp_path / "model.onnx")(x)[:, 0].sum().backward()
+    assert np.allclose(x.grad, WEIGHTS[:, 0])
+
+
+def test_a_graph_with_free_axes_keeps_few_copies_and_can_remake_each(tmp_path):
+    model = feint.load_model(write(tmp_path, ["n", "width"], ("Relu", ...)))
+    for width in (*range(2, 9), 2):
+        assert model(torch.ones(3, width, requires_grad=True)).requires_grad
+    assert len(model.converted) <= 4

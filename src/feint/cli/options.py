@@ -149,7 +149,7 @@ class SharedOptions:
     header: Annotated[
         bool | None, Option("--header/--no-header", help="Whether a table has one, if unclear.")
     ] = None
-    decimal: Annotated[str | None, Option(help="A table's decimal mark, if unclear.")] = None
+    decimal: Annotated[Literal[".", ","] | None, Option(help="A table's mark, if unclear.")] = None
     encoding: Annotated[str | None, Option(help="A table's encoding, if not UTF-8.")] = None
     no_labels: Annotated[
         bool, Option("--no-labels", help="Take the model's predictions as the labels.")

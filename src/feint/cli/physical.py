@@ -136,11 +136,15 @@ def drive_by(
 
 
 def _images(path: Path) -> Any:
-    from feint.files.data import read_images
+    from feint.files.data import open_data
 
     # Photos in a folder may differ in size, and are resized later.
-    path = path.expanduser()
-    return path if path.is_dir() else read_images(path).x
+    if (path := path.expanduser()).is_dir():
+        return path
+    data = open_data(path, labelled=False)
+    if data.kind != "images":
+        raise InputError(f"{path} holds no images: its samples are shaped {data.x.shape[1:]}.")
+    return data.x
 
 
 def _scene(spec: "ModelSpec", label: str, target: str | None, size: Any) -> dict[str, Any]:

@@ -65,6 +65,11 @@ def is_row(shape: Sequence[int | None] | None) -> bool:
     return len(shape) == 1 or (None not in shape and sum(size != 1 for size in shape) == 1)
 
 
+def fits(shape: Sequence[int], wanted: Shape) -> bool:
+    pairs = zip(shape, wanted, strict=False)
+    return len(shape) == len(wanted) and all(size in (None, own) for own, size in pairs)
+
+
 def unknown_order(count: int) -> InputError:
     return InputError(
         f"The network takes rows of {count:,} values, and does not say whether a colour image goes "

@@ -50,7 +50,7 @@ def class_indices(name: str, y: Any, count: int, classes: Any, outputs: int) -> 
         labels = Labels(count, y, None, classes)
         labels.bind(max(outputs, 2))
     except InputError as error:
-        raise InputError(f"In {name}: {error}") from None
+        raise InputError(f"In {name}: {error.cause}", cure=error.cure) from None
     return labels.goal(slice(None), torch.empty(0)).label, labels.classes
 
 

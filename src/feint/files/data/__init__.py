@@ -21,7 +21,7 @@ from feint.files.data.writing import write_examples, write_poison
 from feint.files.spec import ModelSpec
 from feint.threats.tabular import frames
 
-__all__ = ["Data", "open_data", "read_columns", "read_images", "write_examples", "write_poison"]
+__all__ = ["Data", "open_data", "read_columns", "write_examples", "write_poison"]
 
 _ARRAYS = (".npz", ".npy")
 _ALONE_IN_A_FOLDER = (".parquet", ".npz", ".csv")
@@ -78,19 +78,6 @@ def open_data(
     return _read(Path(path), request)
 
 
-def read_images(
-    path: str | os.PathLike[str], spec: ModelSpec | None = None, **options: Any
-) -> Data:
-    """Images without labels, from an array file, one image, or a folder in natural order.
-
-    The options are those of `open_data`.
-    """
-    data = open_data(path, spec, labelled=False, **options)
-    if data.kind != "images":
-        raise InputError(f"{path} holds no images: its samples are shaped {data.x.shape[1:]}.")
-    return data
-
-
 def _checked(spec: ModelSpec) -> ModelSpec:
     """With lists and tuples of Python's own values, in place of whatever arrays users have."""
     if spec.size is not None and np.shape(spec.size) != (2,):
@@ -127,20 +114,15 @@ def _read(path: Path, request: Request) -> Data:
     if name.endswith(_ARRAYS):
         return read_arrays(path, request)
     if name.endswith(SUFFIXES):
-        return _one_image(path, request)
+        if request.labelled:
+            cure = "Give `labelled=False`, or a folder."
+            raise InputError(f"{path} is one image, without a label.", cure=cure)
+        x, layout = read_pictures([path], request)
+        return request.data(x, "images", np.arange(1), 1, names=[path.name], layout=layout)
     for suffixes, cure in _UNREAD.items():
         if name.endswith(suffixes):
             raise InputError(f"Feint does not read data from files such as {path.name}. {cure}")
     return _tabular(path, request)
-
-
-def _one_image(path: Path, request: Request) -> Data:
-    if request.labelled:
-        raise InputError(
-            f"{path} is one image, without a label.", cure="Give `labelled=False`, or a folder."
-        )
-    x, layout = read_pictures([path], request)
-    return request.data(x, "images", np.arange(1), 1, names=[path.name], layout=layout)
 
 
 def _tabular(path: Path, request: Request) -> Data:

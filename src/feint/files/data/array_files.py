@@ -18,7 +18,7 @@ from feint.files.data.label_matching import take_labels
 from feint.files.data.npz import Stored, members, spans
 from feint.files.data.records import Data, Request
 from feint.files.data.resizing import Resizer
-from feint.files.spec import ModelSpec, Shape, is_row
+from feint.files.spec import ModelSpec, fits, is_row
 from feint.threats.tabular.frames import listing
 
 # In examples that Feint wrote: their channel axis, or 0.
@@ -171,12 +171,12 @@ def shaped(
 
 
 def _arranged(pictures: np.ndarray, resizer: Resizer) -> np.ndarray:
-    fits = pictures.shape[1:] == (*resizer.layout.size, resizer.layout.channels)
-    if fits and (arranged := resizer.arrange(pictures)).flags.c_contiguous:
+    is_sized = pictures.shape[1:] == (*resizer.layout.size, resizer.layout.channels)
+    if is_sized and (arranged := resizer.arrange(pictures)).flags.c_contiguous:
         return arranged
 
     def convert(rows: np.ndarray) -> np.ndarray:
-        return resizer.arrange(rows if fits else np.stack([resizer.fit_array(row) for row in rows]))
+        return resizer.arrange(rows if is_sized else np.stack(list(map(resizer.fit_array, rows))))
 
     return _each(pictures, resizer.shape, pictures.dtype, convert)
 
@@ -188,7 +188,7 @@ def _channel_axis(x: np.ndarray, spec: ModelSpec) -> int | None:
         wanted = (spec.features,)
     if len(own) == 2:
         asked = spec.size is not None or len(wanted) == 3
-        square = own[0] == own[1] and (len(wanted) != 2 or _fits(own, wanted))
+        square = own[0] == own[1] and (len(wanted) != 2 or fits(own, wanted))
         return -1 if x.dtype == np.uint8 or asked or square else None
     takes_no_images = len(wanted) == 3 and not {wanted[0], wanted[-1]} & {None, *FILE_DEPTHS}
     if len(own) != 3 or takes_no_images or not (ends := channel_ends(own, FILE_DEPTHS)):
@@ -197,16 +197,11 @@ def _channel_axis(x: np.ndarray, spec: ModelSpec) -> int | None:
     return (spec.channel_axis or ends[0]) if own == wanted else ends[-1]
 
 
-def _fits(own: tuple[int, ...], wanted: Shape) -> bool:
-    pairs = zip(own, wanted, strict=False)
-    return len(own) == len(wanted) and all(size in (None, has) for has, size in pairs)
-
-
 def _reshaped(x: np.ndarray, name: str, request: Request) -> np.ndarray:
     """Only where values keep their order: to or from rows, or by axes of length 1."""
     own, spec = x.shape[1:], request.spec
     wanted = (spec.features or math.prod(own),) if spec.takes_table else spec.shape
-    if wanted is None or _fits(own, wanted):
+    if wanted is None or fits(own, wanted):
         return x
     long = [[size for size in shape if size != 1] for shape in (own, wanted)]
     is_evident = long[0] == long[1] or is_row(wanted)

@@ -77,9 +77,8 @@ def is_value(text: str) -> bool:
 
 
 def is_word(text: str) -> bool:
-    return unicodedata.normalize("NFKC", text).strip().lower() not in _MISSING and not is_value(
-        text
-    )
+    is_missing = unicodedata.normalize("NFKC", text).strip().lower() in _MISSING
+    return not (is_missing or is_value(text))
 
 
 def name_key(name: Any) -> str:

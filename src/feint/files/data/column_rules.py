@@ -37,6 +37,8 @@ def read_columns(path: str | os.PathLike[str] | None, reference: Any) -> Columns
     names = _Names(list(frames.as_frame(reference, "The reference").columns))
     try:
         return Columns.of(reference, **{key: names.within(key, rules[key]) for key in rules})
+    except InputError as error:
+        raise InputError(f"In {file}: {error.cause}", cure=error.cure) from error
     except (TypeError, ValueError) as error:
         raise InputError(f"In {file}: {error}") from error
 

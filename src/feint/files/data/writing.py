@@ -59,15 +59,14 @@ def write_examples(folder: str | os.PathLike[str], data: Data, result: Result) -
     return [folder / "examples.npz"]
 
 
-def write_poison(folder: Path, x: Any, y: Any) -> Path:
+def write_poison(folder: Path, x: Any, y: Any) -> None:
     """Writes labelled poison: a frame as CSV, and all else as .npz."""
     if frames.is_frame(x):
         name = next(name for name in (*LABEL_NAMES, "label 1") if name not in x)
         _write_csv(folder / "poison.csv", x.assign(**{name: as_array(y)}))
-        return folder / "poison.csv"
-    with (folder / "poison.npz").open("xb") as file:
-        np.savez(file, x=as_array(x), y=np.array(as_array(y).tolist()))
-    return folder / "poison.npz"
+    else:
+        with (folder / "poison.npz").open("xb") as file:
+            np.savez(file, x=as_array(x), y=np.array(as_array(y).tolist()))
 
 
 def _write_images(folder: Path, data: Data, x: np.ndarray, labels: dict[str, Any]) -> list[Path]:
@@ -93,7 +92,7 @@ def _write_images(folder: Path, data: Data, x: np.ndarray, labels: dict[str, Any
 def _write_table(folder: Path, data: Data, x: pd.DataFrame, y: np.ndarray) -> list[Path]:
     table, name = x.reset_index(drop=True), _label_name(data, x)
     first = data.label_first and (data.named_by_model or (name == "label" and not _rivals(x)))
-    table = pd.concat([table, pd.Series(y, name=name)][:: -1 if first else 1], axis=1)
+    table.insert(0 if first else table.shape[1], name, y)
     paths = [folder / "examples.csv"]
     _write_csv(paths[0], table)
     if not _survives_csv(x):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from feint.core.findings import Finding
 from feint.core.images import channel_ends
 from feint.errors import InputError
-from feint.files.spec import Shape, unknown_order
+from feint.files.spec import Shape, fits, unknown_order
 from feint.models.caller import filled
 
 EIGHT_BIT = Finding(
@@ -26,14 +26,15 @@ def fit(x: Tensor, shape: Shape | None) -> Tensor:
     >>> fit(torch.zeros(5, 8, 8, 3), (3, None, None)).shape, fit(torch.zeros(5, 8, 8), (64,)).shape
     (torch.Size([5, 3, 8, 8]), torch.Size([5, 64]))
     """
-    if shape is None or _fits(x, shape):
+    if shape is None or fits(x.shape[1:], shape):
         return x
     if x.ndim == 4 and len(shape) == 3:
         for end in channel_ends(x.shape[1:], range(1, 5)):
-            if _fits(moved := x.movedim(end, -end), shape):
+            moved = x.movedim(end, -end)
+            if fits(moved.shape[1:], shape):
                 return moved
     for grey in (x.unsqueeze(1), x.unsqueeze(-1)):
-        if _fits(grey, shape):
+        if fits(grey.shape[1:], shape):
             return grey
     given, wanted = ([size or 0 for size in sizes if size != 1] for sizes in (x.shape[1:], shape))
     flattened = {len(given), len(wanted)} == {1, 2} and math.prod(given) == math.prod(wanted)
@@ -45,13 +46,6 @@ def fit(x: Tensor, shape: Shape | None) -> Tensor:
     raise InputError(
         f"The model takes samples shaped {str(shape).replace('None', 'any')}, and these are shaped "
         f"{tuple(x.shape[1:])}. Resize or reshape them to that."
-    )
-
-
-def _fits(x: Tensor, shape: Shape) -> bool:
-    sizes = x.shape[1:]
-    return len(sizes) == len(shape) and all(
-        wanted in (None, size) for size, wanted in zip(sizes, shape, strict=True)
     )
 
 

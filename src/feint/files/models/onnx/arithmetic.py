@@ -149,10 +149,6 @@ def _arg_max(node: Node) -> Callable[[Tensor], Tensor]:
     return partial(torch.argmax, dim=node.get("axis", 0), keepdim=bool(node.get("keepdims", 1)))
 
 
-def _einsum(node: Node) -> Callable[..., Tensor]:
-    return partial(torch.einsum, node.get("equation"))
-
-
 ELEMENTWISE: dict[str, Translation] = {
     **dict.fromkeys(_PLAIN, lambda node: _PLAIN[node.kind]),
     "Relu": lambda _: nn.ReLU(),
@@ -177,7 +173,7 @@ ARITHMETIC: dict[str, Translation] = {
     "Cast": _cast,
     "QuantizeLinear": _quantisation,
     "DequantizeLinear": _quantisation,
-    "Einsum": _einsum,
+    "Einsum": lambda node: partial(torch.einsum, node.get("equation")),
     "ArgMax": _arg_max,
     "LpNormalization": lambda node: partial(
         functional.normalize, p=node.choice("p", 2, 1), dim=node.get("axis", -1)
