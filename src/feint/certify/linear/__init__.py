@@ -108,8 +108,8 @@ class _Rivals:
             some = rows[places]
             passing = overtake(some, rival[some], label[some])
             if ball.p:  # Without the box, the distance is a quick lower bound.
-                dual = math.inf if ball.p == 1 else 1 / (1 - 1 / ball.p)
-                quick = passing.need.clamp(min=0) / torch.linalg.vector_norm(passing.rate, dual, 1)
+                speed = torch.linalg.vector_norm(passing.rate, ball.dual, 1)
+                quick = passing.need.clamp(min=0) / speed
                 floors[some] = quick.nan_to_num(0, math.inf)
                 near = floors[some] <= cutoff[places]
                 places, passing = places[near], passing[near]
