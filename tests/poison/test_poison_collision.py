@@ -7,6 +7,7 @@ import torch
 from helpers import Wrapped, size
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
+from sklearn.svm import SVC
 from torch import nn
 
 import feint
@@ -222,6 +223,14 @@ def test_uint8_channels_last_arrays_stay_so(trained, task):
     assert np.allclose(result.distance, floats.distance, rtol=0.02)
 
 
+def test_without_training_poison_gets_its_bases_labels_or_their_predicted_names():
+    model, (targets, bases) = network(nn.Linear(12, 6), nn.Tanh(), nn.Linear(6, 2)), uniform(3, 12)
+    named = feature_collision(model, targets, bases, steps=1, classes=["cat", "dog"])
+    assert named.y.tolist() == [["cat", "dog"][place] for place in model(bases).argmax(1)]
+    given = feature_collision(model, targets, bases, steps=1, base_labels=[4, 5, 6])
+    assert given.y.tolist() == [4, 5, 6] and given.success_rate is None
+
+
 def test_batches_and_the_features_scale_change_nothing():
     model = network(nn.Linear(12, 6), nn.Tanh(), nn.Linear(6, 2)).double()
     faint = nn.Sequential(Wrapped(model[:2], after=lambda h: h * 1e-9), model[2])
@@ -254,6 +263,9 @@ def test_bad_input_is_named(trained, task):
     normed = nn.utils.parametrizations.weight_norm(nn.Linear(32, 10))
     for changes, message in [
         ({"model": lambda x: trained(x)}, "Module"),
+        ({"model": SVC()}, "use poison.svm"),
+        ({"model": Wrapped(trained, before=lambda x: x * torch.nan)}, "features are NaN"),
+        ({"threat": feint.Linf(0.1, domain=feint.Columns.of(x.flatten(1).numpy()))}, "Pixels"),
         ({"model": nn.Linear(8, 1), "targets": x[:1, 0, 0], "bases": x[:1, 0, 0]}, "one layer"),
         ({"model": Wrapped(trained, after=torch.neg), **sets}, "does not decide"),
         ({"model": nn.Sequential(trained[:-1], normed), **sets}, "no plain linear"),

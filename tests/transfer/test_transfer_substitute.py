@@ -152,6 +152,27 @@ def test_a_recurrent_network_is_differentiated_without_cudnn_and_keeps_what_it_l
     assert np.allclose(result.model.norm.running_mean, result.x.mean(0), atol=0.05)
 
 
+def test_an_interrupt_carries_the_answers_so_far():
+    asked = []
+
+    def oracle(batch):
+        if asked:
+            raise KeyboardInterrupt
+        asked.append(batch)
+        return rule(batch)
+
+    with pytest.raises(KeyboardInterrupt) as caught:
+        transfer.substitute(oracle, SEEDS, batch_size=4)
+    x, y = caught.value.answers
+    assert np.array_equal(x, SEEDS[:4]) and np.array_equal(y, rule(x))
+
+
+def test_a_network_written_for_one_sample_can_be_trained():
+    model = nn.Sequential(nn.Flatten(0), nn.Linear(6, 2))
+    result = transfer.substitute(rule, SEEDS[:4], 4, model=model)
+    assert not torch.equal(result.model[1].weight, model[1].weight)
+
+
 def test_a_seed_repeats_and_named_classes_reach_craft():
     first, second = (transfer.substitute(rule, SEEDS, 20, seed=3) for _ in range(2))
     assert np.array_equal(first.x, second.x) and first.classes.tolist() == ["left", "right"]

@@ -11,6 +11,8 @@ _DELAY = 1.5
 class Progress:
     """Blocks are divided into stages, and a stage takes a share of what its block has left.
 
+    Until `block` is called, all the work is one block.
+
     Args:
         wanted: `None` shows the bar in terminals and notebooks only; `True` shows it anywhere.
     """
@@ -20,7 +22,7 @@ class Progress:
         self._due = time.monotonic() + (0 if wanted else _DELAY)
         self._bar: Any = None
         self._name = ""
-        self._done = self._block_end = self._stage_size = 0.0
+        self._done, self._stage_size, self._block_end = 0.0, 0.0, float(total)
 
     def __enter__(self) -> "Progress":
         return self

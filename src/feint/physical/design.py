@@ -62,7 +62,6 @@ class Design:
     def __init__(self, loss: EOTLoss, palette: Tensor, steps: int, call: Call) -> None:
         self._loss, self._palette = loss, palette.to(loss.device)
         self._steps, self._call, self._progress = steps, call, call.progress(1)
-        self._progress.block(slice(0, 1), 0, 1)
         self._colours = self._palette.mean(0)[:, None, None].repeat(1, *loss.cells)
         self._colour_direction = _Adam(0)
         self._began, self._done = time.monotonic(), 0.0

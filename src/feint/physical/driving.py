@@ -155,7 +155,6 @@ def drive_by(
             return stickers.paste(layer, film[row], shaded=True)[0]
 
         progress = call.progress(1)
-        progress.block(slice(0, 1), 0, 1)
         progress.stage("Classifying frames", 0.5 if known else 1)
         prediction, logits = _classify(framed, attacked, len(film), progress)
         before = None

@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from feint.core.arrays import Data, as_array, as_tensor, like, samples
+from feint.core.arrays import Data, as_array, as_tensor, like, samples, tensor_dtype
 from feint.core.findings import Finding
 from feint.core.images import ImageLayout, channel_ends
 from feint.errors import InputError
@@ -179,7 +179,7 @@ class Photos:
 
     @property
     def dtype(self) -> torch.dtype:
-        return as_tensor(self.template[:1]).dtype
+        return tensor_dtype(self.template)
 
     @property
     def likely_axis(self) -> int | None:

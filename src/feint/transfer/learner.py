@@ -16,10 +16,10 @@ from feint.core.call import Call
 from feint.core.images import ImageLayout
 from feint.core.options import Options
 from feint.errors import InputError
-from feint.models.base import Model
+from feint.models.caller import Caller, InputFormat
 from feint.models.connect import connect
 from feint.models.network import Network
-from feint.models.outputs import OutputFormat, as_scores, unwrap
+from feint.models.training import Trainee
 from feint.search.goal import Goal
 from feint.threats.space import Space
 from feint.threats.tabular.space import TableSpace
@@ -86,15 +86,13 @@ class Learner:
         classes: The label of each output.
     """
 
-    network: nn.Module
-
     def __init__(self, given: nn.Module | None, seeds: Tensor, space: Space, call: Call) -> None:
         self._seeds, self._shape, self._layout = seeds, space.shape, _picture_layout(seeds, space)
         classes, device = call.options.classes, call.options.device
         self._listed = None if classes is None else np.asarray(classes).tolist()
         home = space.x.device if isinstance(space.x, Tensor) else seeds.device
-        self._device, self._dtype = device or home, torch.float32
-        self._format, self._given = OutputFormat(probabilities=False, columns=2), given is not None
+        self._device, self._dtype, self._squashed = device or home, torch.float32, False
+        self._width: int | None = None  # A given network's outputs. The default one is made to fit.
         self.classes: list[Hashable] = []
         self.passes = 0
         if given is not None:
@@ -109,40 +107,37 @@ class Learner:
         self._device, self._dtype = weights.device, weights.dtype
         with self._connected(self._seeds[:8]) as model:
             # The values of an untrained network say nothing, so its last step decides.
-            assert isinstance(model, Network)
-            squashed = model.ending in ("softmax", "sigmoid")
-            self._format = OutputFormat(squashed, model.output_format.columns)
+            self._squashed = model.ending in ("softmax", "sigmoid")
+            self._caller, self._width = model.caller, model.output_format.class_count
 
     @contextmanager
-    def _connected(self, points: Tensor) -> Iterator[Model]:
+    def _connected(self, points: Tensor) -> Iterator[Network]:
         """The network as it is now. A call restores its buffers, so none may span training."""
-        options = Options(outputs="probabilities" if self._format.probabilities else "logits")
-        with Call(options) as call:
-            yield connect(self.network, self._fed(points).reshape(-1, *self._shape), call)
+        with Call(Options(outputs="probabilities" if self._squashed else "logits")) as call:
+            model = connect(self.network, self._fed(points).reshape(-1, *self._shape), call)
+            assert isinstance(model, Network)
+            yield model
 
     def learn(self, points: Tensor, labels: Sequence[Hashable], steps: int) -> None:
         """Goes on training with Adam, on pictures shifted by up to a fourteenth of their side."""
         classes = self._classes(labels)
-        if not self._given and classes != self.classes:
+        if self._width is None and classes != self.classes:
             self.network = default_network(self._seeds, self._layout, max(2, len(classes)))
-            self.network.to(self._device)
+            inputs = InputFormat(self._shape, self._dtype, self._device)
+            self._caller = Caller(self.network.to(self._device), inputs, self._device, self._dtype)
         self.classes = classes
         points, indices = self._fed(points), self._indices(labels)
-        weights = [weight for weight in self.network.parameters() if weight.requires_grad]
-        optimizer = torch.optim.Adam(weights, _RATE, fused=True)
-        order = torch.empty(0, dtype=torch.long)
-        self.network.train()
-        for step in range(steps):
-            while len(order) < _BATCH:
-                order = torch.cat([order, torch.randperm(len(points))])
-            rows, order = order[:_BATCH].to(self._device), order[_BATCH:]
-            optimizer.param_groups[0]["lr"] = _RATE * min((step + 1) / 10, 1 - step / steps)
-            with torch.enable_grad():
-                logits = self._logits(self._shifted(points[rows]))
-                functional.cross_entropy(logits, indices[rows]).backward()
-            optimizer.step()
-            optimizer.zero_grad()
-        self.network.eval()
+
+        def batches() -> Iterator[tuple[Tensor, Tensor, float]]:
+            order = torch.empty(0, dtype=torch.long)
+            for step in range(steps):
+                while len(order) < _BATCH:
+                    order = torch.cat([order, torch.randperm(len(points))])
+                rows, order = order[:_BATCH].to(self._device), order[_BATCH:]
+                rate = _RATE * min((step + 1) / 10, 1 - step / steps)
+                yield self._shifted(points[rows]), indices[rows], rate
+
+        Trainee(self._caller, self._squashed).fit(batches())
         self.passes += steps * _BATCH
 
     def agreement(self, points: Tensor, labels: Sequence[Hashable]) -> float:
@@ -160,10 +155,6 @@ class Learner:
     def _fed(self, points: Tensor) -> Tensor:
         return points.to(self._dtype).to(self._device)  # The cast comes first: MPS has no float64.
 
-    def _logits(self, points: Tensor) -> Tensor:
-        output = unwrap(self.network(points.reshape(-1, *self._shape).clone()))
-        return self._format.logits(as_scores(output, len(points)))
-
     def _indices(self, labels: Sequence[Hashable]) -> Tensor:
         places = {label: place for place, label in enumerate(self.classes)}
         return torch.tensor([places.get(label, -1) for label in labels], device=self._device)
@@ -179,8 +170,7 @@ class Learner:
     def _classes(self, labels: Sequence[Any]) -> list[Hashable]:
         """Labels that number the outputs keep their place, so that `craft` needs no `classes`."""
         seen = sorted(set(labels), key=lambda label: (isinstance(label, str), label))
-        width = self._format.class_count if self._given else None
-        classes = self._listed or seen
+        classes, width = self._listed or seen, self._width
         if not self._listed and all(label in range(width or _MOST_NUMBERED) for label in seen):
             classes = list(range(width or max(2, max(seen) + 1)))
         if missing := set(seen) - set(classes):

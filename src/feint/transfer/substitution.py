@@ -15,6 +15,7 @@ from feint.core.arrays import Data, as_array
 from feint.core.call import Call, versions
 from feint.core.findings import Finding
 from feint.core.intervals import Rate
+from feint.core.json_values import plain
 from feint.core.options import RUNNING, Options
 from feint.core.outcome import Cost, Outcome, PageParts, Terms, stored
 from feint.errors import FeintWarning, InputError
@@ -63,6 +64,7 @@ class Substitute(Outcome):
     """
 
     kind = "substitute"
+    terms = Terms()
 
     model: Any = None  # It is not stored, since loading a network could run code.
     classes: np.ndarray = stored("classes", shareable=True)
@@ -92,10 +94,6 @@ class Substitute(Outcome):
             )
             lines.append(("Agreement", text))
         return lines
-
-    @property
-    def terms(self) -> Terms:
-        return Terms()
 
     def json_figures(self) -> dict[str, Any]:
         return {"queries": self.queries, "history": self.history}
@@ -208,7 +206,6 @@ def substitute(
         call.note(UNSPENT)
     if len(set(asked.labels)) == 1:
         call.note(ONE_CLASS)
-    settings = {name: value and np.asarray(value).item() for name, value in asdict(plan).items()}
     return Substitute(
         model=learner.network,
         classes=np.array(learner.classes),
@@ -218,7 +215,7 @@ def substitute(
         history=pd.DataFrame(training.history, columns=["inputs", "new", "step", "agreement"]),
         findings=call.findings,
         cost=Cost(asked.queries, learner.passes, call.seconds),
-        settings=settings | {"seed": int(chosen.seed), "versions": versions()},
+        settings=plain(asdict(plan) | {"seed": chosen.seed, "versions": versions()}),
     )
 
 
@@ -259,7 +256,6 @@ class JacobianAugmentation:
         self.history.append((len(oracle.labels), len(oracle.labels), math.nan, math.nan))
 
         progress = self._call.progress(plan.queries)
-        progress.block(slice(0, plan.queries), 0, 1)
         progress.stage("Training the substitute", 1)
         idle, new = 0, oracle.queries
         doublings = math.ceil(math.log2(1 + oracle.left / len(oracle.labels)))

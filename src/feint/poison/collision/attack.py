@@ -1,7 +1,7 @@
 """Clean-label poison: images that look like their bases and have a target's features."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch import nn
 from feint.core.arrays import Data, as_array, as_tensor, like
 from feint.core.call import Call, versions
 from feint.core.findings import Finding
+from feint.core.json_values import plain
 from feint.core.options import Options
 from feint.core.outcome import Cost
 from feint.errors import InputError
@@ -121,7 +122,6 @@ def feature_collision(
         if network.head is None and layer is None:
             call.note(_NO_HEAD)
         bar = call.progress(1)
-        bar.block(slice(0, 1), 0, 1)
         judge, judged = None, {}
         if train is None:
             labels = _labels_without_training(network, bases, base_labels, chosen.classes)
@@ -157,7 +157,7 @@ def feature_collision(
             findings=[],
             cost=network.cost + Cost(seconds=call.seconds),
             settings={
-                **method.settings,
+                **plain(asdict(method)),
                 **recipe.settings,
                 "threat": repr(space.threat),
                 "norm": space.threat.name,
@@ -219,7 +219,7 @@ def _labels_without_training(network: NetworkCopy, bases: Data, labels: Any, cla
         return as_array(labels).copy()
     if network.head is None:
         return None
-    predictions = network.all_logits(network.model, bases).argmax(1).numpy()
+    predictions = network.logits(network.model, bases).argmax(1).numpy()
     if classes is None:
         return predictions
     return class_indices("classes", classes[:1], 1, classes, network.outputs)[1][predictions]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -48,11 +48,6 @@ class Collider:
             raise InputError(f"watermark is an opacity below 1, such as 0.3, not {self.watermark}.")
         if self.beta is not None:
             checks.positive("beta", self.beta, or_zero=True)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        beta = None if self.beta is None else float(self.beta)
-        return {"steps": int(self.steps), "beta": beta, "watermark": float(self.watermark)}
 
     def craft(
         self, network: NetworkCopy, layer: str | None, space: Space, aims: Aims, bar: Progress

@@ -115,7 +115,7 @@ class RetrainingJudge:
 
     def _check_that_the_last_layer_decides(self) -> None:
         """The last layer's decision stands in for the model's, so the two have to agree."""
-        logits = self._network.all_logits(self._clean, self._targets)
+        logits = self._network.logits(self._clean, self._targets)
         chosen = self._last.clean.predict(self._goals)
         if (logits.gather(1, chosen[:, None])[:, 0] < logits.amax(1)).any():
             raise InputError(
@@ -132,4 +132,4 @@ class RetrainingJudge:
         return Examples(x, indices)
 
     def _predict(self, model: nn.Module, x: Data) -> Tensor:
-        return self._network.all_logits(model, x).argmax(1)
+        return self._network.logits(model, x).argmax(1)

@@ -44,6 +44,7 @@ class Collision(Outcome):
     """
 
     kind = "feature collision"
+    terms = Terms("poisoning", targeted=True, white_box=True)
 
     x: Data = stored("x")
     y: Any = stored("y", shareable=True)
@@ -119,10 +120,6 @@ class Collision(Outcome):
             ("Feature distance", f"{distances}, at {settings['features']}"),
             ("Change to bases", f"at most {self.size.max():.4g} in {settings['norm']}"),
         ]
-
-    @property
-    def terms(self) -> Terms:
-        return Terms("poisoning", targeted=True, white_box=True)
 
     def json_figures(self) -> dict[str, Any]:
         names = ("clean_accuracy", "distance", "clean_prediction", "prediction", "joint_accuracy")

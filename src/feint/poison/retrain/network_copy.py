@@ -17,7 +17,7 @@ from feint.models.batching import Batches
 from feint.models.caller import first_weight
 from feint.models.connect import recognise
 from feint.models.features import Features, Layers
-from feint.models.outputs import OutputFormat, as_scores
+from feint.models.training import Trainee
 
 
 class NetworkCopy:
@@ -74,11 +74,11 @@ class NetworkCopy:
     def gradient_modes(self, layer: str | None) -> Modes:
         """What lets a gradient of the `features` reach the input."""
         features, points = self.features(layer), self.feed(self._probe).flatten(1)
-        trials, failure = try_gradients(
-            lambda modes: features.gradient(points, lambda found, _: found.square().sum(1), modes)[
-                2
-            ]
-        )
+
+        def gradient_under(modes: Modes) -> Tensor:
+            return features.gradient(points, lambda found, _: found.square().sum(1), modes)[2]
+
+        trials, failure = try_gradients(gradient_under)
         if failure is not None and not trials:
             raise failure
         if trials[0].straight_through:
@@ -99,18 +99,15 @@ class NetworkCopy:
         """A copy of some values, in the model's float type and on its device."""
         return self._floats(x).to(self.caller.floats).to(self.caller.device)
 
-    def logits(self, retrained: nn.Module, batch: Tensor) -> Tensor:
-        """A retrained copy's logits, with a column per class and a graph to its weights."""
-        caller = replace(self.caller, model=retrained, path=None)
-        parts = batch.flatten(1).split(caller.batch or len(batch))
-        scores = torch.cat([as_scores(caller(part), len(part)) for part in parts])
+    def trainee(self, retrained: nn.Module) -> Trainee:
+        """A copy with other weights, or with a last layer added, called as the model is."""
         squashed = self.head is not None and self._whole.ending in ("softmax", "sigmoid")
-        return OutputFormat(squashed, scores.shape[1]).logits(scores)
+        return Trainee(replace(self.caller, model=retrained, path=None), squashed)
 
-    def all_logits(self, retrained: nn.Module, x: Data) -> Tensor:
+    def logits(self, retrained: nn.Module, x: Data) -> Tensor:
         self.retrained += Cost(forwards=len(x))
-        in_batches = Batches(self._whole.batch_size)
-        return in_batches(x, lambda batch, _: [self.logits(retrained, self.feed(batch))])[0].cpu()
+        trainee, in_batches = self.trainee(retrained), Batches(self._whole.batch_size)
+        return in_batches(x, lambda batch, _: [trainee.logits(self.feed(batch))])[0].cpu()
 
     def _floats(self, x: Data) -> Tensor:
         values = as_tensor(x)

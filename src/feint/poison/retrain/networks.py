@@ -2,8 +2,9 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -138,36 +139,28 @@ class Recipe:
         model = trainable(copy.deepcopy(start))
         network.retrained += Cost(retrainings=1)
         classes = torch.cat([examples.classes for examples in sets]).to(network.caller.device)
-        with seeded(self.seed), torch.enable_grad():
+        with seeded(self.seed):
             if not callable(self.retrain):
-                return self._fine_tune(network, model.train(), sets, classes, bar).eval()
+                network.trainee(model).fit(self._steps(network, sets, classes, bar))
+                network.retrained += Cost(gradients=self.epochs * len(classes))
+                return model
             x = torch.cat([network.feed(examples.x) for examples in sets])
-            trained = self.retrain(model, x, classes)
+            with torch.enable_grad():
+                trained = self.retrain(model, x, classes)
         return (trained if isinstance(trained, nn.Module) else model).eval()
 
-    def _fine_tune(
-        self,
-        network: NetworkCopy,
-        model: nn.Module,
-        sets: list[Examples],
-        classes: Tensor,
-        bar: Progress,
-    ) -> nn.Module:
-        """Adam, at a rate that falls linearly."""
+    def _steps(
+        self, network: NetworkCopy, sets: list[Examples], classes: Tensor, bar: Progress
+    ) -> Iterator[tuple[Tensor, Tensor, float]]:
+        """Shuffled batches, at a rate that falls linearly."""
         samples = [part.x[row : row + 1] for part in sets for row in range(len(part.x))]
         batches = math.ceil(len(samples) / _BATCH)
-        optimizer = torch.optim.Adam(model.parameters(), self.learning_rate)
-        schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, self.epochs * batches)
-        for _ in range(self.epochs):
-            for rows in torch.randperm(len(samples)).tensor_split(batches):
-                batch = torch.cat([network.feed(samples[row]) for row in rows.tolist()])
-                functional.cross_entropy(network.logits(model, batch), classes[rows]).backward()
-                optimizer.step()
-                optimizer.zero_grad()
-                schedule.step()
-                bar.advance(1 / (self.epochs * batches))
-        network.retrained += Cost(gradients=self.epochs * len(samples))
-        return model
+        steps = self.epochs * batches
+        epochs = (torch.randperm(len(samples)).tensor_split(batches) for _ in range(self.epochs))
+        for step, rows in enumerate(chain.from_iterable(epochs)):
+            batch = torch.cat([network.feed(samples[row]) for row in rows.tolist()])
+            yield batch, classes[rows], self.learning_rate * (1 - step / steps)
+            bar.advance(1 / steps)
 
 
 def trainable(model: nn.Module) -> nn.Module:

@@ -34,6 +34,7 @@ class PoisonedSVM(Outcome):
     """
 
     kind = "poisoned SVM"
+    terms = Terms("poisoning", "availability", white_box=True)
 
     x: Data = stored("x")
     y: Any = stored("y", shareable=True)
@@ -81,10 +82,6 @@ class PoisonedSVM(Outcome):
     @property
     def _measured(self) -> str:
         return "test" if self.held_out else "validation"
-
-    @property
-    def terms(self) -> Terms:
-        return Terms("poisoning", "availability", white_box=True)
 
     def json_figures(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("clean_error", "error", "flip_errors")}

@@ -28,6 +28,7 @@ class Teaching(Outcome):
     """
 
     kind = "teaching"
+    terms = Terms("poisoning", targeted=True, white_box=True)
 
     x: Data = stored("x")
     y: Any = stored("y")
@@ -72,10 +73,6 @@ class Teaching(Outcome):
             ("Change", f"{self.change:.4g} in all"),
             ("Change per row", f"{np.median(rows):.3g} in the median, {rows.max():.3g} at most"),
         ]
-
-    @property
-    def terms(self) -> Terms:
-        return Terms("poisoning", targeted=True, white_box=True)
 
     def json_figures(self) -> dict[str, Any]:
         return {"weights": self.weights}

@@ -29,7 +29,6 @@ def search(
                 path.append(attempt)
             bar.advance(1 / steps)
 
-    bar.block(slice(0, 1), 0, 1)
     if not clean.distance:
         return path
     # The problem is not convex, so the whole way is tried even where its first step does not pay.
