@@ -1,5 +1,6 @@
 """How much work each `effort` buys. Work is counted in passes, never timed, so results repeat."""
 
+import math
 from dataclasses import dataclass, replace
 
 # A sample is a survivor of a search without gradients only after this many queries.
@@ -13,6 +14,8 @@ class Rung:
     Attributes:
         pairs: How many (sample, rival class) pairs run, per open sample.
         least: How many do in any case.
+        reach: Pairs with more than this share of their lead left sit out, unless the last runs
+            gained as much. It narrows with each round that breaks nothing.
         rounds, patience: The rung is repeated from new starts, `rounds` times or until `patience`
             rounds in a row break nothing.
         places: The recipes that take turns, by their place in the race.
@@ -22,6 +25,7 @@ class Rung:
     steps: int
     pairs: float
     least: int = 0
+    reach: float = math.inf
     rounds: int = 1
     patience: int = 1
     places: tuple[int, ...] = (0, 1)
@@ -67,9 +71,9 @@ _STANDARD = Effort(
     score_queries=5000,
     label_queries=5000,
     rungs=(
-        Rung(10, 1, 24),
-        Rung(30, 0.2, 10, rounds=4),
-        Rung(60, 0.05, 4, rounds=8, patience=2, refined=0.04),
+        Rung(10, 0.5, 12),
+        Rung(30, 0.2, 10, reach=0.1, rounds=4),
+        Rung(60, 0.05, 4, reach=0.05, rounds=8, patience=3, refined=0.04),
     ),
     sparse_rungs=(
         Rung(20, 2, 32, refined=0.5),

@@ -21,7 +21,8 @@ from feint.search.search import Search
 
 _OPENING_STEPS = 6
 _RIVAL_STEPS = 3
-_RACE_STEPS = 12
+_SCREENED_RIVALS = 2
+_RACE_STEPS = 10
 _RACE_PAIRS = 12
 _DUEL_QUERIES = 60
 _STAND_IN_QUERIES = 1000
@@ -35,7 +36,9 @@ class FixedSchedule(Schedule):
     def __init__(self, search: Search, effort: Effort) -> None:
         super().__init__(search, effort)
         self._black_box = BlackBox(search, self.pairs)
-        self._after_opening = 0
+        self._after_opening, self._last_gain = 0, math.inf
+        # Elsewhere a short run says too little about where a longer one would end.
+        self._is_predictable = not (search.region.ball.is_sparse or search.judge.is_random)
 
     def descend(self) -> None:
         search, ball = self.search, self.search.region.ball
@@ -63,8 +66,12 @@ class FixedSchedule(Schedule):
         """A few steps towards each of every survivor's nearest rival classes."""
         self.search.progress.stage("Steps towards each rival class", 0.4)
         flags = self.pairs.nearest_rivals()
+        rivals = max(1, int(flags.sum(1).max()))
+        if self._is_predictable and rivals > 2 * _SCREENED_RIVALS:
+            self._run_pairs(self.contenders[0].within_eps(1), flags)
+            flags = self.pairs.nearest_rivals(_SCREENED_RIVALS, by_share=True)
         # A sample that has few rivals gets longer runs, so that none gets less in all.
-        steps = max(_RIVAL_STEPS, 2 * _OPENING_STEPS // max(1, int(flags.sum(1).max())))
+        steps = max(_RIVAL_STEPS, 2 * _OPENING_STEPS // rivals)
         self._run_pairs(self.contenders[0].within_eps(steps), flags)
 
     def _race(self) -> None:
@@ -91,7 +98,7 @@ class FixedSchedule(Schedule):
 
         # Every recipe gets every pair, also one that an earlier recipe has broken.
         with search.judge.keeping_open():
-            self.race(score)
+            self.race(score, short=self._is_predictable)
 
     def _climb(self, rungs: tuple[Rung, ...], share_of_progress: float) -> None:
         search = self.search
@@ -103,27 +110,38 @@ class FixedSchedule(Schedule):
                 # Each sample that broke late is a sign of more like it.
                 population = survivors + 3 * (self._after_opening - survivors)
                 recipe = self.placed(rung.places, turn).within_eps(rung.steps, at_random)
-                self._extend(recipe, max(rung.least, math.ceil(rung.pairs * population)))
+                count = max(rung.least, math.ceil(rung.pairs * population))
+                self._extend(recipe, count, self._reach(rung, idle))
                 idle = idle + 1 if len(search.open_rows()) == survivors else 0
                 if idle == rung.patience:
                     break
             if rung.refined:
                 count = math.ceil(rung.refined * len(search.open_rows()))
                 search.progress.stage("Last steps", 0.1 * share)
-                self.run(last_steps(search, self.sources[0]), self.pairs.nearest_samples(count))
+                nearest = self.pairs.nearest_samples(count, self._reach(rung, idle))
+                self.run(last_steps(search, self.sources[0]), nearest)
 
-    def _extend(self, recipe: Descent, count: int) -> None:
+    def _reach(self, rung: Rung, idle: int) -> float:
+        return max(rung.reach / 2**idle, self._last_gain) if self._is_predictable else math.inf
+
+    def _extend(self, recipe: Descent, count: int, reach: float) -> None:
         """Runs the nearest pairs, then any more that are about as near as one that broke."""
         left, judge = self.pairs.left(), self.search.judge
-        flags, done = lowest(left, count), torch.zeros_like(left, dtype=torch.bool)
+        flags, done = (
+            lowest(left, count) & (left <= reach),
+            torch.zeros_like(left, dtype=torch.bool),
+        )
+        self._last_gain = 0.0
         while flags.any():
             self._run_pairs(recipe, flags)
             done |= flags
+            # A sample that broke has gained all that was left of its nearest pair.
+            gains = (left - self.pairs.left()).where(judge.open[:, None], left.amin(1, True))
+            self._last_gain = float(gains.where(done, 0).max())
             broken = flags.any(1) & ~judge.open
             if not broken.any():
                 return
-            reach = _REACH * left[broken].amin(1).max()
-            waiting = (left <= reach) & ~done & judge.open[:, None]
+            waiting = (left <= _REACH * left[broken].amin(1).max()) & ~done & judge.open[:, None]
             flags = lowest(left.where(waiting, torch.inf), int(done.sum()))
 
     def scores_do_better(self) -> bool:

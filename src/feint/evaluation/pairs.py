@@ -61,13 +61,15 @@ class Pairs:
         left = (self._least / self._clean).nan_to_num(torch.inf, torch.inf)
         return left.where(self._judge.open[:, None], torch.inf)
 
-    def nearest_samples(self, count: int) -> Tensor:
-        """The rows of the open samples that have least of a lead left."""
-        return lowest(self.left().amin(1), count).nonzero()[:, 0]
+    def nearest_samples(self, count: int, reach: float = torch.inf) -> Tensor:
+        """The rows of the open samples that have least of a lead left, and no more than `reach`."""
+        left = self.left().amin(1)
+        return (lowest(left, count) & (left <= reach)).nonzero()[:, 0]
 
-    def nearest_rivals(self, count: int = RIVALS) -> Tensor:
+    def nearest_rivals(self, count: int = RIVALS, *, by_share: bool = False) -> Tensor:
         """A flag on each open sample's nearest rivals, however many classes there are."""
-        nearest = self._least.topk(min(count, self._least.shape[1]), largest=False).indices
+        leads = self.left() if by_share else self._least
+        nearest = leads.topk(min(count, leads.shape[1]), largest=False).indices
         flags = torch.zeros_like(self._least, dtype=torch.bool).scatter_(1, nearest, True)
         return flags & self.left().isfinite()
 

@@ -32,6 +32,8 @@ class Style:
     Attributes:
         name, plain_name: What results call it, with and without activations to smooth.
         step: For a given eps. `None` if the style serves only the smallest perturbation.
+        beyond: The widths of the style that this one takes further. It is worth a place in a
+            short race only while that one leads.
     """
 
     name: str
@@ -39,6 +41,7 @@ class Style:
     widths: Widths
     step: Step | None
     minimal_step: Step
+    beyond: Widths = None
 
     @property
     def has_momentum(self) -> bool:
@@ -76,8 +79,8 @@ def styles(ball: Ball) -> list[Style]:
     return [
         smoothed("", _MEDIUM, Annealed()),
         smoothed("lightly", _LIGHT, Annealed()),
-        smoothed("widely", _WIDE, Annealed()),
-        style("momentum descent", None, Momentum(Annealed(1, 2), 0.5)),
+        replace(smoothed("widely", _WIDE, Annealed()), beyond=_MEDIUM),
+        replace(style("momentum descent", None, Momentum(Annealed(1, 2), 0.5)), beyond=_LIGHT),
     ]
 
 

@@ -73,11 +73,29 @@ class Schedule(ABC):
         """The recipe whose turn it is, among those at these places in the race."""
         return self.contenders[places[turn % len(places)] % len(self.contenders)]
 
-    def race(self, score: Callable[[Contender], Tensor]) -> None:
-        """Orders the contenders by their mean score, the lowest first, on the same few runs."""
+    def race(self, score: Callable[[Contender], Tensor], *, short: bool = False) -> None:
+        """Orders the contenders by their mean score, the lowest first, on the same few runs.
+
+        A `short` race leaves out those that go further in a direction that has not helped.
+        """
         self.search.progress.stage("Racing the recipes", 0.005)
-        scores = torch.stack([score(contender) for contender in self.contenders])
-        finished = scores.isfinite().all(0)
-        if finished.any():
-            order = scores[:, finished].mean(1).argsort(stable=True)
-            self.contenders = [self.contenders[place] for place in order.tolist()]
+        scores: dict[Contender, Tensor] = {}
+        for contender in self.contenders:
+            if not (short and _is_hopeless(contender, _ranked(scores))):
+                scores[contender] = score(contender)
+        left_out = [contender for contender in self.contenders if contender not in scores]
+        self.contenders = _ranked(scores) + left_out
+
+
+def _ranked(scores: dict[Contender, Tensor]) -> list[Contender]:
+    if len(scores) < 2:
+        return list(scores)
+    table = torch.stack(list(scores.values()))
+    totals = table.where(table.isfinite().all(0), 0).sum(1).tolist()
+    return sorted(scores, key=dict(zip(scores, totals, strict=True)).__getitem__)
+
+
+def _is_hopeless(contender: Contender, ranked: list[Contender]) -> bool:
+    """Whether the style that it takes further has run on the same gradient, and does not lead."""
+    widths = [other.style.widths for other in ranked if other.source == contender.source]
+    return contender.style.beyond is not None and contender.style.beyond in widths[1:]
