@@ -203,9 +203,10 @@ class _Relus(TorchDispatchMode):
         self.calls: list[tuple[Tensor, Tensor]] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if operation(func) != "relu":
-            return func(*args, **(kwargs or {}))
-        self.calls.append((args[0].clone(), func(*args)))
+        with torch._C.DisableTorchFunction():  # BPDA would turn autograd back on down here.
+            if operation(func) != "relu":
+                return func(*args, **(kwargs or {}))
+            self.calls.append((args[0].clone(), func(*args)))
         return self.calls[-1][1]
 
 
