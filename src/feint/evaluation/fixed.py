@@ -23,7 +23,7 @@ _OPENING_STEPS = 6
 _RIVAL_STEPS = 3
 _SCREENED_RIVALS = 2
 _RACE_STEPS = 10
-_RACE_PAIRS = 12
+_LEAST_RACE_PAIRS, _MOST_RACE_PAIRS = 4, 12
 _DUEL_QUERIES = 60
 _STAND_IN_QUERIES = 1000
 # A rung reaches this much further down the ranking than its furthest success.
@@ -78,9 +78,12 @@ class FixedSchedule(Schedule):
         """The score is the share of the margin that is left, on pairs from the nearer half."""
         search = self.search
         left, nearest = self.pairs.left().min(1)
-        nearer_half = lowest(left, max(_RACE_PAIRS, len(search.open_rows()) // 2))
+        survivors, count = len(search.open_rows()), _MOST_RACE_PAIRS
+        if self._is_predictable:  # The race should cost less than the runs that it chooses for.
+            count = min(count, max(_LEAST_RACE_PAIRS, survivors // 5))
+        nearer_half = lowest(left, max(count, survivors // 2))
         flags = torch.zeros_like(self.pairs.left(), dtype=torch.bool)
-        chosen = spread_over(left.where(nearer_half, torch.inf), _RACE_PAIRS)
+        chosen = spread_over(left.where(nearer_half, torch.inf), count)
         flags[chosen, nearest[chosen]] = True
         rows, rivals = self.pairs.runs(flags)
 

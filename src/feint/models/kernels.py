@@ -12,6 +12,7 @@ from torch.nn import functional
 _FULL_VECTOR = 12  # With fewer output channels, much of a convolution's vectors stays empty.
 # Below these, the call from Python costs more than a better kernel saves.
 _FEW_WEIGHTS, _FEW_PRODUCTS = 2**15, 2**22
+_FEW_OUTPUTS = 2**14  # oneDNN takes longer to start than a plain matrix product needs for these.
 
 
 def faster_layer(layer: nn.Module) -> nn.Module:
@@ -81,6 +82,10 @@ class ThinConv2d(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         if input.ndim != 4 or torch.is_autocast_enabled("cpu"):
             return super().forward(input)
+        outputs = input.numel() * self.out_channels // (self.in_channels * math.prod(self.stride))
+        if outputs <= _FEW_OUTPUTS and input.dtype == torch.float32:
+            geometry = (self.kernel_size, self.bias, self.stride, self.padding)
+            return torch.ops.aten.thnn_conv2d.default(input, self.weight, *geometry)
         return _with_transpose(input, super().forward, self._transpose)
 
     def _transpose(self, gradient: Tensor, shape: torch.Size) -> Tensor:

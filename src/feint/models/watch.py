@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from types import EllipsisType
+from functools import cache
 from typing import Any
 
 from torch import Tensor
@@ -18,7 +19,12 @@ _ORDER_KEEPING = {
 
 def operation(func: Callable[..., Any]) -> str:
     """One name for an operation, whether called as a function, a method or in place."""
-    name = getattr(func, "__name__", "").partition(".")[0]
+    return _plain_name(getattr(func, "__name__", ""))
+
+
+@cache
+def _plain_name(name: str) -> str:
+    name = name.partition(".")[0]
     return name.strip("_").removeprefix("special_").replace("expit", "sigmoid")
 
 
