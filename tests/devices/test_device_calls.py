@@ -194,6 +194,7 @@ def test_verify(images):
     for given in (examples, examples.cpu().numpy()):
         images.check(feint.verify(model, x, given, y, feint.Linf(0.05)))
     assert feint.norm(examples - x, np.inf).max() <= 0.05
+    assert feint.norm(y, 1) == y.sum()
 
 
 @covers(feint.Columns)
@@ -208,6 +209,8 @@ def test_tables(rows, norm, eps, as_frame):
     threat = norm(eps, domain=feint.Columns.of(x, categorical=[3], one_hot=[4, 5, 6]))
     report = feint.evaluate(rows.model, x, None, threat, queries=QUERIES // 2)
     assert (report.result.status == "broken").any() and len(report.columns) == 7
+    if norm is feint.Linf:
+        assert feint.attack(rows.model, x, None, threat, attacks.Square(5)).queries.any()
     checked = feint.verify(rows.model, x, report.result.adversarial, None, threat)
     assert np.array_equal(checked.status == "broken", report.result.status == "broken")
 
@@ -249,6 +252,13 @@ def test_transfer(images, tmp_path):
     line = transfer.loss_slice(model, other, x[:1], y[:1], threat, draws=2, points=5)
     for outcome in (crafted, matrix, line):
         shown(outcome, tmp_path)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_surrogates_need_not_share_a_device(rows, order):
+    estimator = LogisticRegression().fit(rows.x.cpu().numpy(), np.arange(6) % 3)
+    surrogates = [rows.model, rows.on_cpu, estimator][::order]
+    rows.check(transfer.craft(surrogates, rows.x, rows.y, feint.L2(1), victim=rows.model, steps=2))
 
 
 @covers(transfer.substitute)

@@ -74,7 +74,8 @@ class Budget:
         """The passes that each of these samples can still have."""
         ends = torch.full_like(self.spent, 2**60 if self.cap is None else self.cap - self.reserve)
         ends = ends if self._ration is None else ends.minimum(self._ration)
-        return int((ends - self.spent)[rows].min()) // self._calls if len(rows) else 0
+        left = (ends - self.spent)[rows.to(ends.device)]
+        return int(left.min()) // self._calls if len(rows) else 0
 
     def charge(self, rows: Tensor, passes: int = 1) -> None:
         if rows is not self._unbooked_rows:
@@ -84,7 +85,7 @@ class Budget:
 
     def _book(self) -> None:
         if self._unbooked:
-            rows = self._unbooked_rows
+            rows = self._unbooked_rows.to(self._spent.device)
             self._spent.index_add_(0, rows, torch.full_like(rows, self._unbooked))
             self._unbooked = 0
 

@@ -1,5 +1,6 @@
 """What an attack works with: a block of samples, the model, and the judge."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol, runtime_checkable
@@ -94,7 +95,10 @@ class Search:
         """For descents on this search's model."""
         generators = (self.generator, self._host_generator)
         half = self.model.has_half_copy
-        return Context(self.oracle, self.layout, *generators, half, self.findings)
+        layout = self.layout
+        if self.features != math.prod(layout.shape):  # A table's options follow its columns.
+            layout = ImageLayout.of((self.features,))
+        return Context(self.oracle, layout, *generators, half, self.findings)
 
     def set_eps(self, eps: float | None) -> None:
         """Begins the search at an eps. The examples found at a smaller one still stand."""

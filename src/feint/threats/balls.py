@@ -30,7 +30,8 @@ def norm(delta: Any, p: float) -> Data:
     if not (p == 0 or p >= 1):
         raise InputError(f"p must be 0, at least 1 or infinity, not {p}.")
     values = delta if isinstance(delta, Tensor) else as_tensor(delta)
-    values = values if values.is_floating_point() else values.double()
+    if not values.is_floating_point():
+        values = values.float() if values.is_mps else values.double()
     values = values.flatten(1) if values.ndim > 1 else values.flatten()
     # High powers overflow unless the largest entry is 1.
     scale = 1.0 if p in (0, 1, math.inf) else _peak(values).detach()
