@@ -6,7 +6,7 @@ Names load on first use, so `import feint` does not import PyTorch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _HOMES = {
     "api": ("attack", "evaluate", "verify"),

@@ -20,6 +20,7 @@ class Rung:
             rounds in a row break nothing.
         places: The recipes that take turns, by their place in the race.
         refined: The share of the survivors that then go on from their best points.
+        refinements: How often they do, in ever smaller steps and within ever less of the reach.
     """
 
     steps: int
@@ -30,6 +31,7 @@ class Rung:
     patience: int = 1
     places: tuple[int, ...] = (0, 1)
     refined: float = 0.0
+    refinements: int = 1
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ _STANDARD = Effort(
     rungs=(
         Rung(10, 0.5, 12),
         Rung(30, 0.2, 10, reach=0.1, rounds=4),
-        Rung(60, 0.05, 4, reach=0.05, rounds=8, patience=3, refined=0.04),
+        Rung(60, 0.05, 4, reach=0.05, rounds=8, patience=2, refined=0.04, refinements=3),
     ),
     sparse_rungs=(
         Rung(20, 2, 32, refined=0.5),
@@ -90,7 +92,7 @@ _THOROUGH = replace(
     further_rungs=(
         Rung(30, 3, 64, rounds=2, patience=2),
         Rung(100, 0.4, 32, rounds=6, patience=2),
-        Rung(300, 0.04, 12, rounds=10, patience=4, refined=0.5),
+        Rung(300, 0.04, 12, rounds=10, patience=4, refined=0.5, refinements=3),
     ),
     further_minimal_rungs=(Rung(50, 9), Rung(100, 3, rounds=3, places=(1, 2, 3)), Rung(400, 1)),
 )

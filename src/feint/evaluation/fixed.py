@@ -118,11 +118,11 @@ class FixedSchedule(Schedule):
                 idle = idle + 1 if len(search.open_rows()) == survivors else 0
                 if idle == rung.patience:
                     break
-            if rung.refined:
+            search.progress.stage("Last steps", 0.1 * share)
+            for turn in range(rung.refinements):
                 count = math.ceil(rung.refined * len(search.open_rows()))
-                search.progress.stage("Last steps", 0.1 * share)
-                nearest = self.pairs.nearest_samples(count, self._reach(rung, idle))
-                self.run(last_steps(search, self.sources[0]), nearest)
+                nearest = self.pairs.nearest_samples(count, self._reach(rung, turn))
+                self.run(last_steps(search, self.sources[0], turn), nearest)
 
     def _reach(self, rung: Rung, idle: int) -> float:
         return max(rung.reach / 2**idle, self._last_gain) if self._is_predictable else math.inf

@@ -19,11 +19,11 @@ from feint.core.arrays import as_array
 from feint.core.progress import Progress
 from feint.evaluation.worker import Worker
 from feint.models.estimators import UnpackedPipeline
+from feint.models.outputs import RULED_OUT
 from feint.search.judge import VERDICT_DRAWS
 from feint.search.result import Result
 from feint.search.search import Search
 from feint.threats.balls import noise
-from feint.threats.space import Threat
 from feint.threats.tabular.frames import is_frame
 from feint.threats.tabular.space import TableSpace
 
@@ -139,8 +139,7 @@ def _facts(worker: Worker) -> dict[str, str]:
         getattr(options, item.name) for item in fields(options) if item.name not in _FREE_OPTIONS
     ]
     return {
-        # The store migrates blocks of this format and of later ones.
-        "version of Feint": f"{__version__}, format 3",
+        "version of Feint": __version__,
         "data set": digest([type(space.x).__name__, space.shape, data, worker.labels.y]),
         "threat": digest(space.threat),
         "method or options": digest([worker.job.name, worker.job.settings, *settings]),
@@ -156,7 +155,7 @@ def _model_state(model: Any) -> State:
 def _finite(scores: Any) -> np.ndarray:
     """Flat scores, without those that stand for a class that is ruled out."""
     values = as_array(scores).astype(float).reshape(-1)
-    return np.where(np.abs(values) < 1e29, values, 0)
+    return np.where(np.abs(values) < RULED_OUT, values, 0)
 
 
 def _are(search: Search, prediction: Tensor, labels: np.ndarray) -> np.ndarray:
@@ -199,9 +198,7 @@ def _state_of(root: Any) -> State:
             named = sorted(((_text(name), part) for name, part in parts), key=lambda pair: pair[0])
         except Exception:  # Objects refuse to be pickled with errors of any kind.
             own, named = "unreadable", []
-        # Checkpoints know a threat's class by its name, whatever its metaclass.
-        kind = type if isinstance(value, type) and Threat in value.__mro__ else type(value)
-        state[place] = f"{kind.__qualname__} of {len(named)}: {own}"
+        state[place] = f"{type(value).__qualname__} of {len(named)}: {own}"
         waiting += [((*place, name), part) for name, part in named]
     return state
 

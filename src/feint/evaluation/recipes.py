@@ -23,6 +23,8 @@ _LAST_STEPS = 40
 # leaves more of a run for the fine detail. Which one a model needs shows only by trying.
 _MEDIUM, _LIGHT, _WIDE = (6.0, 0.08, 0.15), (2.0, 0.04, 0.25), (20.0, 0.1, 0.25)
 _MILD, _FAINT = (0.5, 0.1, 0.5), (0.15, 0.01, 0.5)
+# Step sizes, with their smoothing. Right at the boundary, only the true gradient will do.
+_REFINEMENTS = ((0.25, _FAINT), (0.1, None), (0.03, None))
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ def contenders(sources: list[GradientSource], ball: Ball, minimal: bool = False)
     return list(found.values())
 
 
-def last_steps(search: Search, source: GradientSource) -> Descent:
+def last_steps(search: Search, source: GradientSource, turn: int = 0) -> Descent:
     """Goes on in small steps from where a sample's best run ended."""
     ball = search.region.ball
 
@@ -132,8 +134,9 @@ def last_steps(search: Search, source: GradientSource) -> Descent:
     if ball.counts:
         style = Style("exchanges", "exchanges", (0.5, 0.5, 0.5), Exchange(), Exchange())
     else:
-        step = Momentum(Sharp(0.3) if ball.is_sparse else Annealed(0.25, 2), 0.7)
-        style = Style("refinement", "refinement", _FAINT, step, Shrinking(step, 0.01, 0.0005))
+        size, widths = _REFINEMENTS[turn]
+        step = Momentum(Sharp(1.2 * size) if ball.is_sparse else Annealed(size, 2), 0.7)
+        style = Style("refinement", "refinement", widths, step, Shrinking(step, 0.01, 0.0005))
     contender, steps = Contender(style, source), _LAST_STEPS * (2 if ball.counts else 1)
     build = contender.minimal if search.judge.block.eps is None else contender.within_eps
     return replace(build(steps, at_attempt), objective=Margin(0.002), fp32_share=1)

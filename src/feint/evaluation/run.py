@@ -72,6 +72,8 @@ class Run:
         try:
             return self._complete(job)
         except Disagreement:
+            if not isinstance(self._model, UnpackedPipeline):  # Only these can do without proofs.
+                raise
             self._model = self._model.as_refuted()
             return self._complete(job)
 

@@ -13,6 +13,8 @@ from torch import Tensor
 from feint.core.arrays import as_tensor
 from feint.errors import InputError
 
+# Logits beyond this stand for infinities, as of a class that a model rules out.
+RULED_OUT = 1e29
 PER_TAG = (
     "Judge each tag as a binary model of its own: lambda x: model(x)[:, tag], with y[:, tag] as "
     "its labels."
@@ -162,7 +164,7 @@ class OutputFormat:
             log_odds = math.log(self.threshold / (1 - self.threshold))
             logits = torch.cat([logits[:, :1], logits[:, 1:] - log_odds], 1)
         # A class that a model rules out with -inf must not turn margins into NaN.
-        return logits.clamp(-1e30, 1e30)
+        return logits.clamp(-10 * RULED_OUT, 10 * RULED_OUT)
 
     def behind(self, scores: Tensor) -> Tensor:
         """The scores with any softmax or sigmoid undone, as far as rounding allows."""

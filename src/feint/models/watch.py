@@ -1,8 +1,8 @@
 """Watches one call of a model, without changing it."""
 
 from collections.abc import Callable
-from types import EllipsisType
 from functools import cache
+from types import EllipsisType
 from typing import Any
 
 from torch import Tensor

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from feint.errors import InputError
 from feint.models.base import Answer, Model
+from feint.models.outputs import RULED_OUT
 from feint.search.budget import Budget
 from feint.search.goal import Goal
 from feint.threats.block import Block
@@ -365,12 +366,12 @@ def _any_per_row(rows: Tensor, flagged: Tensor, count: int) -> Tensor:
 def rounding_noise(model: Model, logits: Tensor) -> Tensor:
     """How far rounding could move each sample's margin."""
     sizes = torch.maximum(logits.amax(1), -logits.amin(1))
-    if (odd := ~(sizes < 1e29)).any():  # NaN, or a class that is ruled out
+    if (odd := ~(sizes < RULED_OUT)).any():  # NaN, or a class that is ruled out
         magnitudes = logits[odd].abs()
-        sizes[odd] = magnitudes.where(magnitudes < 1e29, 0).amax(1)
+        sizes[odd] = magnitudes.where(magnitudes < RULED_OUT, 0).amax(1)
     best = logits.topk(min(10, logits.shape[1])).values
     spread = (best[:, 0] - best[:, -1]).nan_to_num(0)
-    spread = spread.where(spread < 1e29, 0)
+    spread = spread.where(spread < RULED_OUT, 0)
     # Errors grow with a network's depth, but in half precision only each layer's output is rounded.
     depth = 24 if model.rounding < 1e-6 else 2
     typical = spread.clamp(

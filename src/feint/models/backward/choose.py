@@ -1,5 +1,6 @@
 """The one fallback for gradients: the model's own, else straight through what cuts it."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -54,6 +55,7 @@ def try_gradients(
         except Exception as error:  # A function written for NumPy fails on tensors in any way.
             if is_out_of_memory(error):
                 raise
+            logging.getLogger("feint").debug("The model gave no gradient.", exc_info=error)
             failure = failure or error
             continue
         if not (trials and _alike(trials[0].gradient, gradient)):

@@ -7,6 +7,7 @@ from feint.core.findings import Finding
 from feint.errors import InputError
 from feint.models.misreads.probe import Probe, leads, spread
 from feint.models.network import Network
+from feint.models.outputs import RULED_OUT
 
 _MIXES = (
     "The model's answer for a sample depends on the other samples in its batch, so no verdict "
@@ -49,7 +50,7 @@ def check(probe: Probe, network: Network) -> bool:
     logits = answer.logits.cpu()
     together, alone = leads(logits), _alone(probe, rows, points)
     scale = max(spread(together).max(), spread(leads(probe.clean_logits)).median())
-    size = logits.abs().where(logits.abs() < 1e29, 0).max()
+    size = logits.abs().where(logits.abs() < RULED_OUT, 0).max()
     rounding = 8 * network.rounding * float(size)
     noise, much = (float(share * scale) + rounding for share in (_FLOAT_NOISE, _MUCH))
 

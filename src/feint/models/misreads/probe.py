@@ -13,6 +13,7 @@ from torch import Tensor
 from feint.models.base import Answer, Model
 from feint.models.batching import is_out_of_memory
 from feint.models.network import Network
+from feint.models.outputs import RULED_OUT
 from feint.threats.block import Block
 from feint.threats.region import Region
 
@@ -121,7 +122,7 @@ def _takes_table(model: Model) -> bool:
 def leads(logits: Tensor) -> Tensor:
     """Logits less their row's mean, on the CPU. A class that is ruled out, and NaN, get 0."""
     logits = logits.cpu().double()
-    logits = logits.where(logits.abs() < 1e29, torch.nan)
+    logits = logits.where(logits.abs() < RULED_OUT, torch.nan)
     return (logits - logits.nanmean(1, keepdim=True)).nan_to_num(0)
 
 
