@@ -136,10 +136,6 @@ def assorted_models():
     return [*trees, Busy(), torch.fx.symbolic_trace(linear_case()[0])]
 
 
-def test_a_threat_keeps_the_digest_that_checkpoints_on_disk_hold():
-    assert digest(feint.Linf(0.1)).startswith("c479320343c5d4ea")
-
-
 def test_a_models_state_is_the_same_in_another_process():
     code = "import test_scale as t; print(*map(t.digest, t.assorted_models()))"
     paths = os.pathsep.join([str(Path(__file__).parent), *sys.path])

@@ -161,7 +161,8 @@ def test_l0_counts_pixels():
 
 @pytest.mark.parametrize("cap", [2, 30, 200])
 def test_queries_is_a_hard_cap_without_eps(cap):
-    model, x, y = linear_case(count=5)
+    model, x, y = linear_case(count=20)
+    assert len(y.unique()) > 1  # So one query is enough: a sample of another class is an example.
     seen = []
     result = feint.attack(lambda b: seen.append(len(b)) or model(b), x, y, feint.L2(), queries=cap)
     assert result.queries.max() <= cap and result.queries.sum() == sum(seen)

@@ -93,8 +93,10 @@ class BoundaryPoints:
         for gap, other in zip(gaps.T, nearest.T, strict=True):
             some = gap.isfinite() & search.judge.open[rows]
             self._try(rows[some], search.towards(rows[some], other[some]))
-        for draw in range(_DRAWS):
-            rows = rows[search.judge.open[rows] & (self.size[rows].isinf() | (draw == 0))]
+        # The domain's corners meet the goal more often, which counts if there is only one try.
+        first = int(search.passes_left(rows) < 1)
+        for draw in range(first, _DRAWS):
+            rows = rows[search.judge.open[rows] & (self.size[rows].isinf() | (draw == first))]
             if len(rows):
                 self._try(rows, self._noise(rows, draw))
 

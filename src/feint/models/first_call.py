@@ -105,7 +105,8 @@ def _is_one_row(output: Any, count: int) -> bool:
     """One number is no such row: it may as well be the batch's loss."""
     if not isinstance(output, Tensor | np.ndarray) or not output.ndim:
         return False
-    return math.prod(output.shape[:-1]) == 1 and output.shape[-1] not in (1, count)
+    may_be_a_column = output.ndim == 1 and len(output) == count
+    return math.prod(output.shape[:-1]) == 1 and output.shape[-1] > 1 and not may_be_a_column
 
 
 def _batchings(caller: Caller, modules: Modules, errors: list[Exception]) -> Iterator[Caller]:

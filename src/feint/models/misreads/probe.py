@@ -1,6 +1,7 @@
 """Extra questions to a model, charged to the samples that they are about."""
 
 import math
+import logging
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -112,6 +113,7 @@ class Probe:
         except Exception as error:
             if is_out_of_memory(error):
                 raise
+            logging.getLogger("feint").debug("The model rejected a probe.", exc_info=error)
             return None
 
 
