@@ -54,6 +54,7 @@ class Network(Model):
     Attributes:
         caller: How the user's own model is called.
         copies: The faster copies that searches use, and why others were refused.
+        fails_on_batches: Whether it takes only one sample at a time, without having said so.
         ending: The step that made its first outputs, if that could be seen.
         last_layer: Its last linear or squashing step that could be seen, whatever came after it.
     """
@@ -110,7 +111,8 @@ class Network(Model):
         self.ending, self.last_layer = first.watch.ending(first.output)[0], first.watch.last_layer
         seen = first.watch.widest // (caller.batch or first.count)
         self._widest = seen or 32 * math.prod(caller.inputs.shape)
-        if caller.batch == 1 and fixed_batch(self.modules) is None:
+        self.fails_on_batches = caller.batch == 1 and fixed_batch(self.modules) is None
+        if self.fails_on_batches:
             self._note(ONE_AT_A_TIME)
         if isinstance(caller.model, nn.Module) and not caller.dtype.is_floating_point:
             self.offers -= {"gradients"}

@@ -19,7 +19,7 @@ from feint.errors import InputError
 from feint.models import misreads
 from feint.models.base import Answer, Model
 from feint.models.connect import connect, recognise
-from feint.models.network import ONE_AT_A_TIME
+from feint.models.network import Network
 from feint.physical.geometry import Size, at_most, eight_bit, read_size, size_of, typical
 from feint.physical.photos import Photos, Scene
 from feint.search.goal import Labels
@@ -183,7 +183,7 @@ def find_framing(
         framed = FramedModel(connected, framing, labels, call)
         reads = not clean or framed.right(_prediction(connected.first_answer)).mean() >= 0.5
         # A convolution takes a batch of one that lacks its channel axis for a bare image.
-        rank = (bool(reads), ONE_AT_A_TIME not in connected.notes)
+        rank = (bool(reads), not (isinstance(connected, Network) and connected.fails_on_batches))
         if chosen is None or rank > best:
             chosen, best = framed, rank
         if all(best):
