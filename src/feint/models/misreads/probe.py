@@ -1,7 +1,7 @@
 """Extra questions to a model, charged to the samples that they are about."""
 
-import math
 import logging
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
