@@ -1,4 +1,4 @@
-"""A descent's step never waits for the device, and a GPU replays passes as graphs."""
+"""A descent's step never waits for the device."""
 
 import pytest
 import torch
@@ -8,8 +8,6 @@ from torch import nn
 import feint
 from feint import attacks
 from feint.attacks.descent import Descent
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no CUDA device.")
 
 
 def case(device, count=12):
@@ -75,28 +73,3 @@ def test_an_example_that_one_step_of_a_stretch_passes_through_is_kept(device):
 
     x, method = torch.full((3, 2), 0.5).to(device), attacks.Descent(step=onwards, steps=20)
     assert feint.attack(needle, x, None, feint.Linf(0.3), method).success.all()
-
-
-class Waits(nn.Module):
-    def __init__(self, model):
-        super().__init__()
-        self.model = model
-
-    def forward(self, x):
-        return self.model(x if x.max() < 2 else x / 255)
-
-
-@needs_cuda
-@pytest.mark.parametrize("target", [None, 1])
-def test_replayed_passes_give_what_ordinary_ones_do(target):
-    model, x = case("cuda", 100)
-    replayed, ordinary = (
-        feint.evaluate(one, x, None, feint.Linf(0.02), target=target, precision="full").result
-        for one in (model, Waits(model))
-    )
-    assert replayed.settings["cuda_graphs"] > 0 and replayed.settings["graph_refused"] is None
-    assert ordinary.settings["cuda_graphs"] == 0 and "waits" in ordinary.settings["graph_refused"]
-    assert {"broken", "survived"} <= set(replayed.status)
-    assert (replayed.status == ordinary.status).all()
-    assert replayed.queries.sum() == pytest.approx(ordinary.queries.sum(), rel=0.1)
-    assert replayed.cost.gradients == pytest.approx(ordinary.cost.gradients, rel=0.1)

@@ -8,18 +8,12 @@ from torch.nn import functional
 from feint.search.goal import Goal
 
 
-class Pure:
-    """An objective that depends on nothing but its fields, so that a GPU can replay it."""
-
-    is_pure = True
-
-
 def _lead_over_rival(logits: Tensor, goal: Goal, rival: Tensor) -> Tensor:
     return (logits.gather(1, goal.label[:, None]) - logits.gather(1, rival[:, None]))[:, 0]
 
 
 @dataclass(frozen=True)
-class Margin(Pure):
+class Margin:
     """The label's lead over the next class, or the leading class's over the target.
 
     It is blind to any shift of the logits, and its direction to their scale.
@@ -43,7 +37,7 @@ class Margin(Pure):
 
 
 @dataclass(frozen=True)
-class LogOdds(Pure):
+class LogOdds:
     """Cross-entropy on a scale that cannot saturate: the label's log-odds, or minus the target's.
 
     Cross-entropy is a monotone function of this, so both have the same gradient up to a factor
@@ -57,7 +51,7 @@ class LogOdds(Pure):
 
 
 @dataclass(frozen=True)
-class CrossEntropy(Pure):
+class CrossEntropy:
     """Minus the label's cross-entropy, or the target's own, for steps that use its magnitude."""
 
     def __call__(self, logits: Tensor, goal: Goal) -> Tensor:
@@ -66,7 +60,7 @@ class CrossEntropy(Pure):
 
 
 @dataclass(frozen=True)
-class DLR(Pure):
+class DLR:
     """The margin over the top logits' spread: the DLR loss of Croce and Hein (2020).
 
     With too few classes for the paper's divisor, it is the margin itself.

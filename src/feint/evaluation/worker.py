@@ -21,12 +21,11 @@ from feint.evaluation import findings, outcome
 from feint.models import misreads
 from feint.models.base import Answer, Model
 from feint.models.connect import connect_in
-from feint.models.cuda_graphs import Graphs
 from feint.models.labels import LabelFormat
 from feint.search.budget import Budget
 from feint.search.goal import Labels
-from feint.search.judge import Judge, make_judge
-from feint.search.oracle import GraphedOracle, ModelOracle
+from feint.search.judge import make_judge
+from feint.search.oracle import ModelOracle
 from feint.search.result import Result
 from feint.search.search import Search
 from feint.threats.block import Block
@@ -78,11 +77,10 @@ class Worker:
         with Call(self.options) as self._call:
             self._began, self._done = began, 0
             self._adapter: Model | None = None
-            self._graphs: Graphs | None = None
             try:
                 yield
             finally:
-                del self._adapter, self._call, self._graphs
+                del self._adapter, self._call
 
     def attack(self, index: int, progress: Progress, block: Block | None = None) -> Result:
         """`block` is for a worker that does not hold its samples."""
@@ -106,8 +104,6 @@ class Worker:
             search.details["correct_at_eps"] = np.minimum.accumulate(np.stack(robust, 1), 1)
         settings: dict[str, Any] = {"method": self.job.name, "labelled": self.labels.given}
         settings |= outcome.settings_of(search, self.space, self.options)
-        if self._graphs is not None:
-            settings |= {"cuda_graphs": len(self._graphs), "graph_refused": self._graphs.refused}
         return outcome.block_result(search, covered, self.space, span, self.cost(before), settings)
 
     def cost(self, since: Cost | None = None) -> Cost:
@@ -180,18 +176,8 @@ class Worker:
 
         goal_for = partial(self.labels.goal, self.space.spans[index])
         judge = make_judge(model, block, budget, goal_for, clean, 4 if self.job.is_default else 1)
-        oracle = self._oracle(judge)
+        oracle = ModelOracle(model, block, budget)
         return Search(judge, oracle, self.space.layout, seed, progress, classes)
-
-    def _oracle(self, judge: Judge) -> ModelOracle:
-        model = judge.model
-        # A graph would freeze draws that are made on the host, and its padding takes queries.
-        replays = not judge.is_random and self.options.queries is None and "scores" in model.offers
-        if not (replays and model.device.type == "cuda" and torch.cuda.is_available()):
-            return ModelOracle(model, judge.block, judge.budget)
-        if self._graphs is None:
-            self._graphs = Graphs(model.batch_size)
-        return GraphedOracle(model, judge.block, judge.budget, self._graphs)
 
     def _must_answer_alone(self, search: Search) -> bool:
         """Refuses a model that would be misread. One whose samples mix is asked one at a time."""

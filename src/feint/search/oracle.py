@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -11,7 +11,6 @@ from torch import Tensor
 from feint.models.backward.bpda import BPDA
 from feint.models.backward.smoothing import SmoothActivations
 from feint.models.base import Loss, Model, Modes, differentiate
-from feint.models.cuda_graphs import Graphs
 from feint.search.budget import Budget
 from feint.search.goal import Goal
 from feint.threats.block import Block
@@ -36,7 +35,7 @@ class Backward:
         hooks: Each is shown the logits before the backward pass begins.
     """
 
-    widths: Sequence[float | Tensor] = ()
+    widths: Sequence[float] = ()
     straight_through: bool = False
     inner: Modes = ()
     outer: Modes = ()
@@ -117,59 +116,15 @@ class ModelOracle:
 
     def logits(self, query: Query) -> Tensor:
         self.budget.charge(query.rows)
-        return self._logits(self.block.points(query.rows, query.points), query.half)
+        return self.model.logits(self.block.points(query.rows, query.points), half=query.half)
 
     def gradient(
         self, query: Query, objective: Objective, goal: Goal, backward: Backward
     ) -> Estimate:
         self.budget.charge(query.rows)
         points = self.block.points(query.rows, query.points)
-        logits, loss, gradient = self._gradient(points, objective, goal, backward, query.half)
-        return Estimate(logits, loss, self.block.pull_back(query.rows, gradient))
-
-    def _logits(self, points: Tensor, half: bool) -> Tensor:
-        return self.model.logits(points, half=half)
-
-    def _gradient(
-        self, points: Tensor, objective: Objective, goal: Goal, backward: Backward, half: bool
-    ) -> Sequence[Tensor]:
         loss = backward.loss(objective, goal)
-        return self.model.gradient(points, loss, backward.modes, half=half)
-
-
-@dataclass(frozen=True)
-class GraphedOracle(ModelOracle):
-    """The same on a GPU, where it replays the passes that are made of Feint's own parts."""
-
-    graphs: Graphs
-
-    def _logits(self, points: Tensor, half: bool) -> Tensor:
-        def work(rows: Sequence[Tensor], _: Tensor) -> list[Tensor]:
-            return [self.model.logits(rows[0], half=half)]
-
-        before = self.model.forwards
-        replayed = self.graphs.run(("logits", half), work, [points])
-        self.model.forwards = before + (len(points) if replayed else 0)
-        return replayed[0] if replayed else super()._logits(points, half)
-
-    def _gradient(
-        self, points: Tensor, objective: Objective, goal: Goal, backward: Backward, half: bool
-    ) -> Sequence[Tensor]:
-        # Half precision saves nothing on so few, and would need graphs of its own.
-        half = half and len(points) > self.graphs.least
-        ordinary, tensors = super()._gradient, goal.tensors
-        smoothed = tuple(width > 0 for width in backward.widths)
-
-        def work(rows: Sequence[Tensor], widths: Tensor) -> Sequence[Tensor]:
-            fixed = [width if used else 0.0 for width, used in zip(widths, smoothed, strict=True)]
-            own_goal = replace(goal, **dict(zip(tensors, rows[1:], strict=True)))
-            return ordinary(rows[0], objective, own_goal, replace(backward, widths=fixed), half)
-
-        before, replayed = self.model.gradients, None
-        if getattr(objective, "is_pure", False) and backward == Backward(backward.widths):
-            kind = (objective, tuple(tensors), smoothed, half)
-            widths = [float(width) for width in backward.widths]
-            replayed = self.graphs.run(kind, work, [points, *tensors.values()], widths)
-        # Neither padding nor a capture is a pass over a sample.
-        self.model.gradients = before + (len(points) if replayed else 0)
-        return replayed or ordinary(points, objective, goal, backward, half)
+        logits, losses, gradient = self.model.gradient(
+            points, loss, backward.modes, half=query.half
+        )
+        return Estimate(logits, losses, self.block.pull_back(query.rows, gradient))

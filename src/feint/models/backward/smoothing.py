@@ -100,9 +100,8 @@ class SmoothActivations(OnActivations):
 
     A unit that is off, but that the attack could turn on, then shows up in the gradient.
 
-    A width of 0.0 leaves its activation alone. A width may also be a 0-dim tensor on the model's
-    device, which a CUDA graph reads afresh at each replay. Its value is never looked at, so it
-    must be positive. On a CPU, floats save one pass over each activation.
+    A width of 0.0 leaves its activation alone. A width that is a tensor must be positive: its
+    value is never read, since that would wait for the device.
     """
 
     def __init__(self, widths: Iterable[Width]) -> None:
