@@ -15,7 +15,7 @@ class Rung:
         pairs: How many (sample, rival class) pairs run, per open sample.
         least: How many do in any case.
         reach: Pairs with more than this share of their lead left sit out, unless the last runs
-            gained as much. It narrows with each round that breaks nothing.
+            gained as much. It narrows with each round that breaks nothing. Only Linf has one.
         rounds, patience: The rung is repeated from new starts, `rounds` times or until `patience`
             rounds in a row break nothing.
         places: The recipes that take turns, by their place in the race.

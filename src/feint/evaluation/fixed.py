@@ -38,7 +38,7 @@ class FixedSchedule(Schedule):
         self._black_box = BlackBox(search, self.pairs)
         self._after_opening, self._last_gain = 0, math.inf
         # Elsewhere a short run says too little about where a longer one would end.
-        self._is_predictable = not (search.region.ball.is_sparse or search.judge.is_random)
+        self._is_predictable = search.region.ball.p == math.inf and not search.judge.is_random
 
     def descend(self) -> None:
         search, ball = self.search, self.search.region.ball
