@@ -13,12 +13,14 @@ from feint import attacks
 EPS, STEP = 16 / 255, 2 / 255
 BATCH = 5
 DEFAULT = "Feint's default"
-# The peers that left fewest at 10 gradients, and the same algorithm as the first in Feint.
+# The peers that do best at 10 gradients, and the same algorithm as the first in Feint.
 SHORT_LIST = (
     DEFAULT,
     "`MDIFGSM`",
     "torchattacks DIFGSM",
     "torchattacks TIFGSM",
+    "torchattacks PIFGSM",
+    "torchattack BSR",
     "torchattack ILPD",
 )
 LONG_LIST = (DEFAULT, "`MDIFGSM`", "torchattack BSR", "torchattack ILPD")
